@@ -1,0 +1,28 @@
+"""Arm NN's CPU reference workloads, byte for byte, on NumPy and JAX."""
+
+from refops import ops
+from refops.adapter import Adapter
+from refops.errors import RefopsError
+from refops.handle import TensorHandle
+from refops.network import Network, NetworkBuilder, Runner
+from refops.profiler import Profiler
+from refops.storage import Encoding, QTensor, TensorInfo
+from refops.tflite import load_tflite
+from refops.workload import ExecutionData, Workload
+
+__all__ = [
+    "Adapter",
+    "Encoding",
+    "ExecutionData",
+    "Network",
+    "NetworkBuilder",
+    "Profiler",
+    "QTensor",
+    "RefopsError",
+    "Runner",
+    "TensorHandle",
+    "TensorInfo",
+    "Workload",
+    "load_tflite",
+    "ops",
+]

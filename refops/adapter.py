@@ -1,0 +1,189 @@
+"""What refops needs beyond the array API, with defaults that work on any library that follows it."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+import array_api_extra as xpx
+import numpy as np
+
+from refops.errors import RefopsError
+
+Array: TypeAlias = Any  # the array API has no common base class
+Arrays: TypeAlias = tuple[Array, ...]
+Shape: TypeAlias = tuple[int, ...]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_TYPE_NAMES = "float32 int8 uint8 int32 int16 bool float64 int64 float16 bfloat16".split()  # noqa: SIM905
+
+
+def index(x: Array, axis: int, key: int | slice) -> Array:
+    """`x[key]`, along `axis`."""
+    return x[(slice(None),) * (axis % x.ndim) + (key, ...)]
+
+
+class Adapter:
+    """One array library. Subclass it to replace a default with something that the library does better."""
+
+    piece = 2**22
+    """The number of elements of one layer that is best worked on at a time."""
+    cache = 2**17
+    """Samples go through a network together while its largest tensor then has at most this many elements."""
+    compiles = False
+    """Whether each new shape costs a compilation."""
+
+    def __init__(self, name: str, xp: Any) -> None:
+        self.name, self.xp = name, xp
+        self._type_names: dict[Any, str] = {}
+
+    # Types and memory
+
+    def dtype(self, name: str) -> Any:
+        if not hasattr(self.xp, name):
+            raise RefopsError(f"{self.name} arrays cannot hold {name}")
+        return getattr(self.xp, name)
+
+    def type_name(self, x: Array) -> str:
+        if x.dtype not in self._type_names:
+            matches = (name for name in _TYPE_NAMES if hasattr(self.xp, name) and self.dtype(name) == x.dtype)
+            self._type_names[x.dtype] = next(matches, str(x.dtype))
+        return self._type_names[x.dtype]
+
+    def astype(self, x: Array, name: str) -> Array:
+        return self.xp.astype(x, self.dtype(name), copy=False)
+
+    def from_host(self, x: Array) -> Array:
+        """A NumPy array in a form that this library's functions take."""
+        return self.xp.asarray(np.array(x, order="C"), dtype=self.dtype(x.dtype.name))
+
+    def keep(self, x: Array) -> Array:
+        """A NumPy array as one of this library's own, to be used again and again."""
+        return self.from_host(x)
+
+    def to_host(self, x: Array) -> Array:
+        return np.from_dlpack(x)
+
+    def detach(self, results: Arrays, operands: Sequence[Array]) -> Arrays:
+        """The results as arrays that the user can change without changing any of the operands."""
+        return tuple(y * 1 if y.dtype != self.xp.bool else y | y for y in results)
+
+    def is_known(self, x: Array) -> bool:
+        """False for an array that only stands for values while a function is traced."""
+        return True
+
+    def is_tracing(self) -> bool:
+        """Whether the caller is inside a function that is being traced."""
+        return False
+
+    def register(self, container: type) -> None:
+        """Told once about QTensor, for libraries that look inside containers."""
+
+    # Compiling
+
+    def compile(self, function: Function, *, threaded: bool = True) -> Function:
+        """`function`, of arrays and tuples of them, made ready for repeated calls.
+
+        `threaded` is false when the caller runs it on several threads itself.
+        """
+        # For libraries that are built on NumPy too: NaN and overflow have defined results here.
+        return cast(Function, np.errstate(all="ignore")(function))
+
+    def warm_up(self, compiled: Callable[..., Any], *arguments: Any) -> None:
+        """Do now whatever the first call of `compiled` on such arguments would do besides computing."""
+
+    def stop_gradient(self, x: Array) -> Array:
+        return x
+
+    def with_gradient(self, value: Array, like: Array, where: Array) -> Array:
+        """`value`, with the gradient of `like` where `where` holds, and none elsewhere."""
+        return value
+
+    # Rounding
+
+    def fence(self, x: Array, *, signed_zero: bool = True) -> Array:
+        """`x`, rounded here: nothing may be fused or regrouped across it. Else -0 may also become +0."""
+        return x
+
+    def divide(self, x: Array, y: Array) -> Array:
+        """A true division, never a product with the reciprocal."""
+        x, y = (self.xp.asarray(v, dtype=self.xp.float32) if isinstance(v, int | float) else v for v in (x, y))
+        return x / y
+
+    # Ordered loops
+
+    def fold(self, step: Callable[..., Array], carry: Array, xs: Arrays, axis: int) -> Array:
+        """`carry = step(carry, *items)` for each index of `axis` of the arrays `xs`, in order."""
+        for i in range(xs[0].shape[axis]):
+            carry = step(carry, *(index(x, axis, i) for x in xs))
+        return carry
+
+    def scan(
+        self, step: Callable[[Arrays, Array], tuple[Arrays, Arrays]], carry: Arrays, xs: Array
+    ) -> tuple[Arrays, Arrays]:
+        """`carry, ys = step(carry, x)` along the first axis, which is not empty. The `ys` come stacked."""
+        results = []
+        for i in range(xs.shape[0]):
+            carry, ys = step(carry, xs[i, ...])
+            results.append(ys)
+        return carry, tuple(self.xp.stack(column) for column in zip(*results, strict=True))
+
+    def ordered_sum(self, x: Array, axis: int) -> Array:
+        """0 + x[0] + x[1] + ... along `axis`."""
+        first = self.fence(self.xp.zeros_like(index(x, axis, 0)))
+        return self.fold(lambda total, term: total + term, first, (x,), axis)
+
+    def ordered_product(self, x: Array, axis: int) -> Array:
+        """x[0]·x[1]·... along `axis`."""
+        return self.fold(lambda a, b: self.fence(a * b), self.xp.ones_like(index(x, axis, 0)), (x,), axis)
+
+    def ordered_dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
+        """start + x[0]·y[0] + x[1]·y[1] + ... along `axis`, each product rounded. Other axes broadcast."""
+        if start is None:
+            start = self.xp.zeros_like(index(x, axis, 0) * index(y, axis, 0))
+        return self.fold(lambda total, a, b: total + self.fence(a * b, signed_zero=False), start, (x, y), axis)
+
+    def scatter(self, x: Array, rows: Array, updates: Array, ufunc: str | None) -> Array:
+        """A copy of the matrix `x` with each `x[row] = ufunc(x[row], update)`, in order; or `= update`."""
+        xp = self.xp
+        positions = xp.arange(x.shape[0], dtype=rows.dtype)[:, None]
+
+        def step(x: Array, row: Array, update: Array) -> Array:
+            return xp.where(positions == row, getattr(xp, ufunc)(x, update) if ufunc else update, x)
+
+        return self.fold(step, x, (rows, updates), 0)
+
+    # Mapping
+
+    def each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """`function` of each of some independent items."""
+        return [function(item) for item in items]
+
+    def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
+        """`function` of each index of the first axis, stacked."""
+        results = [function(*(x[i, ...] for x in xs)) for i in range(xs[0].shape[0])]
+        return tuple(self.xp.stack(column) for column in zip(*results, strict=True))
+
+    def map_pieces(self, function: Callable[..., Arrays], xs: Arrays, row_size: int) -> Arrays:
+        """`function(*xs)`, where it treats each row alone and touches `row_size` elements for each."""
+        pieces = cut(xs[0].shape[0], row_size, self.piece)
+        if len(pieces) == 1:
+            return function(*xs)
+        results = self.each(lambda rows: function(*(x[rows, ...] for x in xs)), pieces)
+        return tuple(self.xp.concat(column) for column in zip(*results, strict=True))
+
+    # In the standard or its companions, but with quicker ways in some libraries
+
+    def clip(self, x: Array, low: float, high: float) -> Array:
+        return self.xp.clip(x, low, high)
+
+    def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
+        return xpx.pad(x, list(padding), constant_values=value, xp=self.xp)
+
+
+@functools.lru_cache(1024)
+def cut(rows: int, row_size: int, piece: int) -> tuple[slice, ...]:
+    """Even runs of rows, each of about `piece` elements."""
+    count = max(1, min(rows, round(rows * row_size / piece)))
+    length = max(1, math.ceil(rows / count))
+    return tuple(slice(start, min(start + length, rows)) for start in range(0, max(rows, 1), length))

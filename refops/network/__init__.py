@@ -1,0 +1,8 @@
+"""Networks: immutable graphs of operators, and how they are built and run."""
+
+from refops.network.builder import NetworkBuilder
+from refops.network.graph import Layer, NamedTensor
+from refops.network.network import Network
+from refops.network.runner import Runner
+
+__all__ = ["Layer", "NamedTensor", "Network", "NetworkBuilder", "Runner"]

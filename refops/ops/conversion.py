@@ -1,0 +1,97 @@
+"""Changes of type. Reading decodes and writing encodes, so these kernels have nothing left to do."""
+
+import dataclasses
+
+import numpy as np
+
+from refops.adapter import Array, Shape
+from refops.errors import expect, refusal
+from refops.ops.core.call import Call
+from refops.ops.core.fields import Finite
+from refops.ops.core.maths import Maths
+from refops.ops.core.pointwise import Pointwise
+from refops.storage import Encoding, TensorInfo
+
+__all__ = ["Cast", "Dequantize", "FakeQuantization", "Quantize"]
+
+
+class _Conversion(Pointwise):
+    def infer_shape(self, x: TensorInfo) -> Shape:
+        return x.shape
+
+    def kernel(self, xp: Maths, x: Array) -> Array:
+        return x
+
+
+class Quantize(_Conversion):
+    """x in the quantized encoding `to`, which is required. A quantized x is requantized.
+
+    >>> Quantize()(np.float32([-0.5, 0.5, 2.5]), to=Encoding("qasymm_s8", scale=1.0)).data
+    array([-1,  1,  3], dtype=int8)
+    """
+
+    def check_type(self, name: str, encoding: Encoding) -> None:
+        expect(name != "to" or encoding.is_quantized, "to", encoding, "a quantized encoding")
+        super().check_type(name, encoding)
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        raise refusal("to", "missing", "a quantized encoding")
+
+
+class Dequantize(_Conversion):
+    """The real values of x, as float32 or as the float type `to`."""
+
+    def check_type(self, name: str, encoding: Encoding) -> None:
+        expect(name != "to" or encoding.is_float, "to", encoding, "a float type")
+        super().check_type(name, encoding)
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        return (Encoding("float32"),)
+
+
+class Cast(_Conversion):
+    """The stored values of x in the type `to`, which is required.
+
+    A quantized type on either side counts as having scale 1 and offset 0: the code 200 becomes 200.0.
+    Casts to a quantized type round halves away from zero; to an integer type they truncate. Both saturate.
+    """
+
+    armnn = "Cast, ConvertFp16ToFp32, ConvertFp32ToFp16"
+
+    @property
+    def keeps_integers(self) -> bool:
+        return True
+
+    def check_type(self, name: str, encoding: Encoding) -> None:
+        """Any type will do."""
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        raise refusal("to", "missing", "an encoding")
+
+    def as_computed(self, call: Call) -> Call:
+        codes = call.of_codes()
+        is_bias = call.inputs[0].encoding.dtype.startswith("int")  # Arm NN does apply a bias's scale
+        return dataclasses.replace(codes, inputs=call.inputs) if is_bias else codes
+
+
+class FakeQuantization(_Conversion):
+    """The qasymm_u8 code of x for the range `min` to `max`, as a float from 0 to 255. It is not decoded again.
+
+    For encoding and then decoding, see `Encoding.fake_quantize`.
+    """
+
+    armnn = "FakeQuantizationFloat32"
+    min: Finite = -6.0
+    max: Finite = 6.0
+
+    def validate(self) -> None:
+        expect(np.float32(self.min) < np.float32(self.max), "min", self.min, f"less than max, {self.max}")
+        self.encoding()
+
+    def encoding(self) -> Encoding:
+        low, high = np.float32(self.min), np.float32(self.max)
+        with np.errstate(all="ignore"):
+            return Encoding("qasymm_u8", (high - low) / 255, int(np.nan_to_num(-low * 255 / (high - low))))
+
+    def kernel(self, xp: Maths, x: Array) -> Array:
+        return xp.cast(xp.encode(x, self.encoding()), "float32")

@@ -1,0 +1,1 @@
+"""What every operator is built from: the base class, its fields, and the shared primitives."""

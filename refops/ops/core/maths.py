@@ -1,0 +1,151 @@
+"""The namespace that kernels see: the array API, and the operations whose rounding or order matters."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refops.adapter import Adapter, Array
+from refops.storage import BOOL, FLOAT32, Encoding, codec
+
+LONGEST_SUM = 2**18  # beyond it one running float32 sum drifts by more than an 8-bit step
+RUN = 1024
+
+
+class Maths:
+    """An array API namespace with some more functions. Sums run in Arm NN's order.
+
+    Write `xp.mul(a, b)` and `xp.div(a, b)` for floats, not `a * b` and `a / b`: compilers fuse or rewrite those.
+    """
+
+    def __init__(self, adapter: Adapter, domain: Encoding = FLOAT32) -> None:
+        self.adapter, self.domain = adapter, domain
+        self.div, self.clip, self.cast = adapter.divide, adapter.clip, adapter.astype
+        self.fold, self.scan, self.scatter = adapter.fold, adapter.scan, adapter.scatter
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        vars(self)[name] = getattr(self.adapter.xp, name)
+        return vars(self)[name]
+
+    # Values
+
+    def constant(self, values: Any, dtype: str = "float32") -> Array:
+        """Values that were worked out on the host."""
+        return self.asarray(self.adapter.from_host(np.asarray(values, dtype)))
+
+    def stored(self, value: float) -> Any:
+        """A real value in the form that the kernel's operands have."""
+        return codec.code(value, self.domain)
+
+    def decode(self, data: Array, encoding: Encoding) -> Array:
+        return codec.decode(self.adapter, data, encoding)
+
+    def encode(self, x: Array, encoding: Encoding) -> Array:
+        return codec.encode(self.adapter, x, encoding)
+
+    def is_float(self, x: Array) -> bool:
+        return "float" in self.adapter.type_name(x)
+
+    def lowest(self, x: Array) -> Any:
+        """A value that nothing of `x`'s type is below."""
+        if self.adapter.type_name(x) == "bool":
+            return False
+        return -math.inf if self.is_float(x) else int(self.iinfo(x.dtype).min)
+
+    def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: Any) -> Array:
+        return self.adapter.pad(x, padding, value) if any(map(any, padding)) else x
+
+    # Single operations
+
+    def mul(self, x: Array, y: Array) -> Array:
+        """A product that is rounded before anything is added to it."""
+        return self.adapter.fence(x * y)
+
+    def plus(self, x: Array, constant: float) -> Array:
+        """A sum that is not merged with the constant of another, nor dropped when the constant is 0."""
+        return x + self.adapter.fence(constant)
+
+    def root(self, x: Array) -> Array:
+        """A square root that does not merge with a division by it."""
+        return self.adapter.fence(self.sqrt(x))
+
+    def larger(self, x: Array, y: Array) -> Array:
+        return x | y if self.domain == BOOL else self.maximum(x, y)
+
+    def smaller(self, x: Array, y: Array) -> Array:
+        return x & y if self.domain == BOOL else self.minimum(x, y)
+
+    # Reductions
+
+    def extreme(self, which: str, x: Array, axes: tuple[int, ...], *, keepdims: bool = False) -> Array:
+        """The "max" or "min" over `axes`."""
+        name = {"max": "any", "min": "all"}[which] if self.domain == BOOL else which
+        return getattr(self, name)(x, axis=axes, keepdims=keepdims) if axes else x
+
+    def product(self, x: Array, axis: int) -> Array:
+        return self.adapter.ordered_product(x, axis)
+
+    def total(self, x: Array, axes: Sequence[int], *, keepdims: bool = False) -> Array:
+        """The sum over `axes`, in row-major order."""
+        axes = sorted(axis % x.ndim for axis in axes)
+        kept = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
+        if 0 in x.shape:
+            return self.zeros(kept, dtype=x.dtype)
+        if not self.is_float(x):  # integers add up to the same in any order
+            return self.sum(x, axis=tuple(axes), dtype=x.dtype, keepdims=keepdims) if axes else x
+        return self.reshape(self._sum(self.gather_axes(x, axes), axes[0] if axes else 0), kept)
+
+    def gather_axes(self, x: Array, axes: Sequence[int]) -> Array:
+        """`x` with the sorted `axes` merged into one, where the first of them was."""
+        if len(axes) == 1:
+            return x
+        before = range(axes[0] if axes else 0)
+        after = [i for i in range(len(before), x.ndim) if i not in axes]
+        sizes = (*x.shape[: len(before)], math.prod(x.shape[i] for i in axes), *(x.shape[i] for i in after))
+        return self.reshape(self.permute_dims(x, (*before, *axes, *after)), sizes)
+
+    def dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
+        """start + Σ x·y along `axis`, one rounded product at a time. The other axes broadcast."""
+        length = x.shape[axis]
+        if 0 < length <= LONGEST_SUM:
+            return self.adapter.ordered_dot(x, y, axis, start)
+        axis %= x.ndim
+        if length:
+            x = self.adapter.ordered_dot(self.runs(x, axis), self.runs(y, axis), axis + 1)
+        total = self._sum_of_runs(x, axis) if length else self.total(x * y, [axis])
+        return total if start is None else start + total
+
+    def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
+        """start + x @ y, for matrices or stacks of them of equal rank."""
+        return self.dot(x[..., None], y[..., None, :, :], -2, start)
+
+    def _sum(self, x: Array, axis: int) -> Array:
+        if x.shape[axis] <= LONGEST_SUM:
+            return self.adapter.ordered_sum(x, axis)
+        return self._sum_of_runs(x, axis)
+
+    def _sum_of_runs(self, x: Array, axis: int) -> Array:
+        while x.shape[axis] > RUN:
+            x = self.adapter.ordered_sum(self.runs(x, axis), axis + 1)
+        return self.adapter.ordered_sum(x, axis)
+
+    def runs(self, x: Array, axis: int, length: int = RUN) -> Array:
+        """`axis` split in two: the runs, and the terms of each."""
+        x = self.pad(x, [(0, -n % length if i == axis else 0) for i, n in enumerate(x.shape)], 0)
+        return self.reshape(x, (*x.shape[:axis], x.shape[axis] // length, length, *x.shape[axis + 1 :]))
+
+
+class NativeMaths(Maths):
+    """Sums and matrix products in whatever order the array library likes."""
+
+    def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
+        return x @ y if start is None else start + x @ y
+
+    def _sum(self, x: Array, axis: int) -> Array:
+        # Libraries too keep one running sum along some axes.
+        if x.shape[axis] > LONGEST_SUM:
+            return self._sum(self.sum(self.runs(x, axis), axis=axis + 1), axis)
+        return self.sum(x, axis=axis)

@@ -1,0 +1,175 @@
+"""Arithmetic, comparison and logic on each element."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from refops.adapter import Array, Shape
+from refops.errors import expect
+from refops.ops.core.call import Call
+from refops.ops.core.fields import broadcast
+from refops.ops.core.maths import Maths
+from refops.ops.core.operator import holding
+from refops.ops.core.pointwise import Pointwise
+from refops.storage import BOOL, FLOAT32, Encoding, TensorInfo
+
+__all__ = ["Comparison", "ElementwiseBinary", "ElementwiseUnary", "LogicalBinary"]
+
+
+class _Binary(Pointwise):
+    def infer_shape(self, x: TensorInfo, y: TensorInfo) -> Shape:
+        return broadcast(x=x.shape, y=y.shape)
+
+
+class ElementwiseBinary(_Binary):
+    """x and y combined, with NumPy's broadcasting. sq_diff is (x − y)².
+
+    Integers are computed as integers, whatever their scale, and wrap on overflow: div truncates toward
+    zero, x/0 is 0, and power is rounded to float32 and truncated.
+    """
+
+    armnn = "ElementwiseBinary, Elementwise"
+    operation: Literal["add", "sub", "mul", "div", "maximum", "minimum", "sq_diff", "power", "floor_div"]
+
+    @property
+    def moves(self) -> bool:
+        return self.operation in ("maximum", "minimum")
+
+    @property
+    def keeps_integers(self) -> bool:
+        return True
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        shared = holding([x.encoding for x in operands.values()])
+        return (shared if self.moves or not shared.is_quantized else FLOAT32,)
+
+    def as_computed(self, call: Call) -> Call:
+        tensors = (*call.inputs, *call.outputs)
+        return call.of_codes() if all(x.encoding.dtype == "int32" for x in tensors) else call
+
+    def kernel(self, xp: Maths, x: Array, y: Array) -> Array:
+        return (_ON_FLOATS if xp.is_float(x) else _ON_INTEGERS)[self.operation](xp, x, y)
+
+
+def _floor_of_quotient(xp: Maths, x: Array, y: Array) -> Array:
+    """The floor of the true x/y. A float32 quotient may have rounded up to an integer; the remainder tells."""
+    quotient = xp.div(x, y)
+    whole, rest = xp.floor(quotient), xp.remainder(abs(x), abs(y))
+    rounded_up = xp.where((x < 0) == (y < 0), rest + rest > abs(y), (rest > 0) & (rest + rest < abs(y)))
+    return xp.where((whole == quotient) & rounded_up & (abs(whole) <= 2.0**24) & xp.isfinite(y), whole - 1, whole)
+
+
+def _integer_quotient(xp: Maths, x: Array, y: Array, *, truncate: bool) -> Array:
+    divisor = xp.where((y == 0) | (y == -1), 1, y)  # the processor traps on 0, and on the lowest value by -1
+    quotient = x // divisor
+    if truncate:
+        quotient = xp.where((quotient < 0) & (x % divisor != 0), quotient + 1, quotient)
+    return xp.where(divisor == y, quotient, x * y)
+
+
+def _integer_power(xp: Maths, x: Array, y: Array) -> Array:
+    """Libraries' float powers may fall just short of an integer, so multiply wherever the result fits."""
+    estimate = xp.pow(xp.cast(x, "float32"), xp.cast(y, "float32"))
+    exact = xp.ones_like(x * y)
+    for bit in range(6):
+        exact, x = xp.where((y >> bit) & 1 == 1, exact * x, exact), x * x
+    fits = (y >= 0) & (y < 64) & (abs(estimate) < 0.99999 * xp.iinfo(x.dtype).max)
+    return xp.where(fits, xp.cast(exact, "float32"), estimate)
+
+
+_ON_FLOATS: dict[str, Callable[[Maths, Array, Array], Array]] = {
+    "add": lambda xp, x, y: x + y,
+    "sub": lambda xp, x, y: x - y,
+    "mul": lambda xp, x, y: xp.mul(x, y),
+    "div": lambda xp, x, y: xp.div(x, y),
+    "maximum": lambda xp, x, y: xp.larger(x, y),
+    "minimum": lambda xp, x, y: xp.smaller(x, y),
+    "sq_diff": lambda xp, x, y: xp.mul(x - y, x - y),
+    "power": lambda xp, x, y: xp.pow(x, y),
+    "floor_div": _floor_of_quotient,
+}
+_ON_INTEGERS = _ON_FLOATS | {
+    "mul": lambda xp, x, y: x * y,
+    "div": lambda xp, x, y: _integer_quotient(xp, x, y, truncate=True),
+    "sq_diff": lambda xp, x, y: (x - y) * (x - y),
+    "power": _integer_power,
+    "floor_div": lambda xp, x, y: _integer_quotient(xp, x, y, truncate=False),
+}
+
+
+class ElementwiseUnary(Pointwise):
+    """One function of each element. rsqrt is 1/√x. Outside a function's domain the result is NaN or infinite."""
+
+    armnn = "ElementwiseUnary, LogicalUnary, Floor"
+    operation: Literal["abs", "exp", "sqrt", "rsqrt", "neg", "log", "sin", "ceil", "floor", "logical_not"]
+
+    @property
+    def moves(self) -> bool:
+        return self.operation == "logical_not"
+
+    @property
+    def keeps_integers(self) -> bool:
+        return self.operation in ("abs", "neg", "ceil", "floor")
+
+    @property
+    def tabulated(self) -> bool:
+        return self.operation in ("exp", "log", "sin")
+
+    def check_type(self, name: str, encoding: Encoding) -> None:
+        if self.operation == "logical_not":
+            _expect_bool(name, encoding)
+        super().check_type(name, encoding)
+
+    def infer_shape(self, x: TensorInfo) -> Shape:
+        return x.shape
+
+    def kernel(self, xp: Maths, x: Array) -> Array:
+        match self.operation:
+            case "neg":
+                return -x
+            case "sqrt":
+                return xp.root(x)
+            case "rsqrt":
+                return xp.div(1.0, xp.root(x))
+        return getattr(xp, self.operation)(x)
+
+
+class Comparison(_Binary):
+    """Compares real values, so the two encodings may differ. The result is bool."""
+
+    operation: Literal["equal", "not_equal", "greater", "greater_or_equal", "less", "less_or_equal"]
+
+    def check_type(self, name: str, encoding: Encoding) -> None:
+        if name == "to":
+            _expect_bool(name, encoding)
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        return (BOOL,)
+
+    def domain(self, call: Call) -> Encoding:
+        shared = holding([x.encoding for x in call.inputs])
+        return FLOAT32 if shared.is_float or shared == BOOL else shared
+
+    def kernel(self, xp: Maths, x: Array, y: Array) -> Array:
+        return getattr(xp, self.operation.replace("_or", ""))(x, y)
+
+
+class LogicalBinary(_Binary):
+    """x and y, or x or y, on bool tensors that broadcast."""
+
+    operation: Literal["and", "or"]
+
+    def check_type(self, name: str, encoding: Encoding) -> None:
+        _expect_bool(name, encoding)
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        return (BOOL,)
+
+    def domain(self, call: Call) -> Encoding:
+        return BOOL
+
+    def kernel(self, xp: Maths, x: Array, y: Array) -> Array:
+        return xp.logical_and(x, y) if self.operation == "and" else xp.logical_or(x, y)
+
+
+def _expect_bool(name: str, encoding: Encoding) -> None:
+    expect(encoding == BOOL, f"the type of {name}", encoding, "bool")

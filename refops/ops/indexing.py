@@ -1,0 +1,129 @@
+"""Operators whose positions are data.
+
+A bad index raises wherever its value is known. In a traced function it is not, and the whole result
+becomes NaN, or the lowest value of its type.
+"""
+
+import math
+from typing import Literal
+
+from refops.adapter import Array, Shape
+from refops.errors import expect
+from refops.ops.core.call import Call, Check
+from refops.ops.core.fields import axis_of, resized
+from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Mover, Operator
+from refops.storage import TensorInfo
+
+__all__ = ["Gather", "GatherNd", "ScatterNd"]
+
+
+def _in_range(sizes: Shape, *, negative: bool) -> Check:
+    """The last axis of the indices runs over `sizes`, or they all index the one size."""
+
+    def find(xp: Maths, x: Array, indices: Array, *updates: Array) -> tuple[Array, Array]:
+        limits = xp.astype(xp.constant(sizes if len(sizes) != 1 else sizes[0], "int32"), indices.dtype)
+        return (indices < (-limits if negative else 0)) | (indices >= limits), indices
+
+    ranges = ", ".join(f"{-n if negative else 0} to {n - 1}" for n in sizes)
+    return Check(f"indices holds {{}}, expected {ranges}", find)
+
+
+def _wrapped(xp: Maths, indices: Array, size: int) -> Array:
+    """Negative indices count from the end. Bad ones are made harmless, as the check reports them."""
+    return xp.clip(xp.where(indices < 0, indices + size, indices), 0, size - 1)
+
+
+def _rows(xp: Maths, indices: Array, shape: Shape) -> Array:
+    """Indices (..., D) as row-major positions among the first D axes."""
+    rows = xp.zeros(indices.shape[:-1], dtype=indices.dtype)
+    for axis in range(indices.shape[-1]):
+        rows = rows * shape[axis] + _wrapped(xp, indices[..., axis], shape[axis])
+    return xp.reshape(rows, (-1,))
+
+
+def _as_matrix(xp: Maths, x: Array, depth: int) -> Array:
+    return xp.reshape(x, (math.prod(x.shape[:depth]), math.prod(x.shape[depth:])))
+
+
+def _slices_shape(x: TensorInfo, indices: TensorInfo) -> Shape:
+    fits = indices.ndim > 0 and indices.shape[-1] <= x.ndim
+    expect(fits, "the shape of indices", indices.shape, f"a last axis of at most {x.ndim}, the rank of x")
+    _check_not_empty(x, x.shape[: indices.shape[-1]], indices)
+    return indices.shape[:-1] + x.shape[indices.shape[-1] :]
+
+
+def _check_not_empty(x: TensorInfo, indexed: Shape, indices: TensorInfo) -> None:
+    expect(all(indexed) or not indices.size, "the shape of x", x.shape, "elements for the indices to pick")
+
+
+class Gather(Mover):
+    """The slices of x at `indices` along `axis`. Negative indices count from the end."""
+
+    axis: int = 0
+
+    def infer_shape(self, x: TensorInfo, indices: TensorInfo) -> Shape:
+        _check_not_empty(x, (x.shape[axis_of(self.axis, x.shape)],), indices)
+        return resized(x.shape, self.axis, *indices.shape)
+
+    def checks(self, call: Call) -> list[Check]:
+        return [_in_range((call.inputs[0].shape[self.axis],), negative=True)]
+
+    def kernel(self, xp: Maths, x: Array, indices: Array) -> Array:
+        positions = _wrapped(xp, xp.reshape(indices, (-1,)), x.shape[self.axis])
+        return xp.reshape(xp.take(x, positions, axis=self.axis % x.ndim), resized(x.shape, self.axis, *indices.shape))
+
+
+class GatherNd(Mover):
+    """The slices of x at indices of shape (..., D), which address its first D axes."""
+
+    def infer_shape(self, x: TensorInfo, indices: TensorInfo) -> Shape:
+        return _slices_shape(x, indices)
+
+    def checks(self, call: Call) -> list[Check]:
+        x, indices = call.inputs
+        return [_in_range(x.shape[: indices.shape[-1]], negative=True)]
+
+    def kernel(self, xp: Maths, x: Array, indices: Array) -> Array:
+        depth = indices.shape[-1]
+        slices = xp.take(_as_matrix(xp, x, depth), _rows(xp, indices, x.shape), axis=0)
+        return xp.reshape(slices, (*indices.shape[:-1], *x.shape[depth:]))
+
+
+class ScatterNd(Operator):
+    """x, with each slice that GatherNd would pick replaced by function(slice, update), in order.
+
+    Indices must not be negative, and under "update" must not repeat.
+    """
+
+    function: Literal["update", "add", "sub", "max", "min", "mul"] = "update"
+
+    @property
+    def moves(self) -> bool:
+        return self.function in ("update", "max", "min")
+
+    @property
+    def keeps_integers(self) -> bool:
+        return True
+
+    def infer_shape(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> Shape:
+        slices = _slices_shape(x, indices)
+        expect(updates.shape == slices, "the shape of updates", updates.shape, slices)
+        return x.shape
+
+    def checks(self, call: Call) -> list[Check]:
+        def repeats(xp: Maths, x: Array, indices: Array, updates: Array) -> tuple[Array, Array]:
+            rows = xp.sort(_rows(xp, indices, x.shape))
+            count = rows.shape[0]
+            return rows[min(1, count) : count] == rows[: max(count - 1, 0)], rows[min(1, count) : count]
+
+        x, indices, _ = call.inputs
+        unique = [Check("indices picks slice {} twice, expected no repeats under 'update'", repeats)]
+        in_range = _in_range(x.shape[: indices.shape[-1]], negative=False)
+        return [in_range, *unique * (self.function == "update"), *super().checks(call)]
+
+    def kernel(self, xp: Maths, x: Array, indices: Array, updates: Array) -> Array:
+        ufunc = {"add": "add", "sub": "subtract", "mul": "multiply", "max": "maximum", "min": "minimum"}
+        matrix, rows = _as_matrix(xp, x, indices.shape[-1]), _rows(xp, indices, x.shape)
+        updates = xp.reshape(updates, (rows.shape[0], matrix.shape[1]))
+        return xp.reshape(xp.scatter(matrix, rows, updates, ufunc.get(self.function)), x.shape)

@@ -1,0 +1,291 @@
+"""The three LSTMs, on one cell."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from refops.adapter import Array, Arrays, Shape
+from refops.errors import expect
+from refops.ops.activation import sigmoid
+from refops.ops.core.call import Batch, Call
+from refops.ops.core.fields import NonNegative, Scale
+from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Operator
+from refops.storage import FLOAT32, Encoding, TensorInfo
+
+__all__ = ["Lstm", "QLstm", "UnidirectionalSequenceLstm"]
+
+GATES = ("input", "forget", "cell", "output")
+_STATES = ("x", "output_state", "cell_state")
+_ACTIVATIONS: dict[str, Callable[[Maths, Array], Array]] = {
+    "none": lambda xp, x: x,
+    "relu": lambda xp, x: xp.clip(x, 0.0, math.inf),
+    "relu6": lambda xp, x: xp.clip(x, 0.0, 6.0),
+    "tanh": lambda xp, x: xp.tanh(x),
+    "sigmoid": sigmoid,
+}
+
+
+@dataclasses.dataclass
+class Cell:
+    """One time step, in float. Arithmetics that round along the way replace the parts of it."""
+
+    op: Any
+    xp: Maths
+    weights: Mapping[str, Array]
+
+    @property
+    def gates(self) -> tuple[str, ...]:
+        return GATES if "input_to_input" in self.weights else GATES[1:]
+
+    def step(self, from_input: Arrays, h: Array, c: Array) -> Arrays:
+        """The new states, from the old ones and each gate's sum over the input."""
+        sums = {g: self.add(g, a, h, f"recurrent_to_{g}") for g, a in zip(self.gates, from_input, strict=True)}
+
+        def gate(name: str, c: Array) -> Array:
+            a = self.peep(name, sums[name], c) if f"cell_to_{name}" in self.weights else sums[name]
+            return self.activate(name, self.normalize(name, a) if "cell_norm" in self.weights else a)
+
+        forget = gate("forget", c)
+        c = self.update(c, forget, gate("input", c) if "input" in sums else self.complement(forget), gate("cell", c))
+        h = self.hidden(gate("output", c), c)
+        return (self.project(h) if "projection" in self.weights else h), c
+
+    def from_input(self, x: Array) -> Arrays:
+        """Each gate's running sum starts at its bias, unless that comes after the normalization."""
+        starts = [None if "cell_norm" in self.weights else self.weights[f"{g}_bias"] for g in self.gates]
+        return tuple(self.add(g, start, x, f"input_to_{g}") for g, start in zip(self.gates, starts, strict=True))
+
+    def add(self, gate: str, start: Array | None, x: Array, matrix: str) -> Array:
+        return self.xp.matmul(x, self.weights[matrix], start)
+
+    def peep(self, gate: str, a: Array, c: Array) -> Array:
+        return a + self.xp.mul(self.weights[f"cell_to_{gate}"], c)
+
+    def normalize(self, gate: str, a: Array) -> Array:
+        return self.xp.mul(self.weights[f"{gate}_norm"], _standardized(self.xp, a)) + self.weights[f"{gate}_bias"]
+
+    def activate(self, gate: str, a: Array) -> Array:
+        return _ACTIVATIONS[self.op.activation if gate == "cell" else "sigmoid"](self.xp, a)
+
+    def complement(self, forget: Array) -> Array:
+        return 1 - forget
+
+    def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
+        return self.clip(self.xp.mul(forget, c) + self.xp.mul(admit, candidate), self.op.cell_clip)
+
+    def hidden(self, output: Array, c: Array) -> Array:
+        return self.xp.mul(output, self.activate("cell", c))
+
+    def project(self, h: Array) -> Array:
+        y = self.add("projection", self.weights.get("projection_bias"), h, "projection")
+        return self.clip(y, self.op.projection_clip)
+
+    def clip(self, x: Array, limit: float) -> Array:
+        return self.xp.clip(x, -limit, limit) if limit else x
+
+
+def _standardized(xp: Maths, a: Array) -> Array:
+    """In one pass, as Arm NN does it, so the variance can round to zero or below."""
+    mean, squares = (xp.div(xp.total(v, [-1], keepdims=True), float(a.shape[-1])) for v in (a, xp.mul(a, a)))
+    variance = squares - xp.mul(mean, mean)
+    return xp.mul(a - mean, xp.div(1.0, xp.root(xp.where(variance <= 0, 1e-8, variance))))
+
+
+class _Recurrent(Operator):
+    keywords = (
+        *(f"{source}_to_{gate}" for source in ("input", "recurrent") for gate in GATES),
+        *(f"{gate}_{part}" for part in ("bias", "norm") for gate in GATES),
+        *("cell_to_input", "cell_to_forget", "cell_to_output", "projection", "projection_bias"),
+    )
+    results = "output_state, cell_state"
+    cell_clip: NonNegative = 0.0
+    projection_clip: NonNegative = 0.0
+
+    def infer_shape(
+        self, x: TensorInfo, output_state: TensorInfo, cell_state: TensorInfo, **weights: TensorInfo
+    ) -> list[Shape]:
+        expect(x.ndim == 2, "the shape of x", x.shape, "(batch, inputs)")
+        return _state_shapes(x.shape, output_state.shape, cell_state.shape, weights)
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        x = operands["x"].encoding
+        return (x if x.is_float else FLOAT32,) * len(shapes)
+
+    def batch(self, call: Call) -> Batch:
+        return Batch(1, _STATES)
+
+    def arrange(self, xp: Maths, name: str, operand: Array) -> Array:
+        return operand.mT if operand.ndim == 2 and name not in _STATES else operand
+
+    def run(self, cell: Cell, x: Array, h: Array, c: Array) -> Arrays:
+        return cell.step(cell.from_input(x), h, c)
+
+    def kernel(self, xp: Maths, x: Array, output_state: Array, cell_state: Array, **weights: Array) -> Arrays:
+        return self.run(Cell(self, xp, weights), x, output_state, cell_state)
+
+
+def _state_shapes(x: Shape, h: Shape, c: Shape, weights: Mapping[str, TensorInfo]) -> list[Shape]:
+    """Checks the weights. Any one of an optional group switches the whole group on."""
+    for name, state in ("output_state", h), ("cell_state", c):
+        expect(len(state) == 2 and state[0] == x[0], f"the shape of {name}", state, f"({x[0]}, size), for x's batch")
+    inputs, outputs, units = x[1], h[1], c[1]
+    coupled = not {"input_to_input", "recurrent_to_input", "input_bias"} & weights.keys()
+    expected: dict[str, Shape] = {}
+    for gate in GATES[coupled:]:
+        expected |= {
+            f"input_to_{gate}": (units, inputs),
+            f"recurrent_to_{gate}": (units, outputs),
+            f"{gate}_bias": (units,),
+        }
+        if gate != "cell" and any(name.startswith("cell_to") for name in weights):
+            expected[f"cell_to_{gate}"] = (units,)
+        if any(name.endswith("_norm") for name in weights):
+            expected[f"{gate}_norm"] = (units,)
+    if any(name.startswith("projection") for name in weights):
+        expected["projection"] = (outputs, units)
+    else:
+        expect(outputs == units, "the shape of output_state", h, f"{c}, as there is no projection")
+    if "projection_bias" in weights:
+        expected["projection_bias"] = (outputs,)
+    for name in {**expected, **weights}:
+        expect(name in weights, name, "missing", "all of its group of weights")
+        expect(name in expected, name, "given", "none without the input gate")
+        expect(weights[name].shape == expected[name], f"the shape of {name}", weights[name].shape, expected[name])
+    return [h, c]
+
+
+class Lstm(_Recurrent):
+    """One step, in float: c' = f·c + i·act(g) and h' = o·act(c'), then the projection. A clip of 0 means none.
+
+    Input weights are (units, inputs), recurrent ones (units, outputs) and the projection (outputs, units).
+    Always needed: the forget, cell and output gates' weights and biases. Without the input gate's, i = 1 − f.
+    The peepholes (cell_to_*), the projection and the layer normalization (*_norm) are optional groups.
+    """
+
+    activation: Literal["none", "relu", "relu6", "tanh", "sigmoid"] = "tanh"
+
+
+class UnidirectionalSequenceLstm(Lstm):
+    """Lstm over x of shape (batch, time, inputs), or (time, batch, inputs) if `time_major`."""
+
+    results = "output_state, cell_state, output sequence"
+    time_major: bool = False
+
+    def infer_shape(
+        self, x: TensorInfo, output_state: TensorInfo, cell_state: TensorInfo, **weights: TensorInfo
+    ) -> list[Shape]:
+        expect(x.ndim == 3, "the shape of x", x.shape, "batch, time and inputs")
+        states = _state_shapes((x.shape[self.time_major], x.shape[2]), output_state.shape, cell_state.shape, weights)
+        return [*states, (*x.shape[:2], output_state.shape[1])]
+
+    def batch(self, call: Call) -> Batch:
+        return Batch(0 if self.time_major else 1, _STATES)
+
+    def run(self, cell: Cell, x: Array, h: Array, c: Array) -> Arrays:
+        xp = cell.xp
+        if 0 in x.shape[:2]:
+            return h, c, xp.zeros((*x.shape[:2], h.shape[1]), dtype=h.dtype)
+        x = x if self.time_major else xp.moveaxis(x, 1, 0)
+        # The sums over the input do not depend on the state, so all steps' are made at once.
+        sums = cell.from_input(xp.reshape(x, (x.shape[0] * x.shape[1], x.shape[2])))
+
+        def step(state: Arrays, sums: Array) -> tuple[Arrays, Arrays]:
+            h, c = cell.step(xp.unstack(sums), *state)
+            return (h, c), (h,)
+
+        (h, c), (sequence,) = xp.scan(
+            step, (h, c), xp.stack([xp.reshape(a, (x.shape[0], *c.shape)) for a in sums], axis=1)
+        )
+        return h, c, sequence if self.time_major else xp.moveaxis(sequence, 0, 1)
+
+
+class QLstm(_Recurrent):
+    """Lstm with tanh, where every partial result is rounded to integer storage, one product at a time.
+
+    The four gate scales are those of the 16-bit running sums; `cell_scale` is the cell gate's, not the state's.
+    The states keep their encodings.
+    """
+
+    input_scale: Scale
+    forget_scale: Scale
+    cell_scale: Scale
+    output_scale: Scale
+    hidden_scale: Scale
+    hidden_offset: int
+
+    @property
+    def activation(self) -> str:
+        return "tanh"
+
+    def check_type(self, name: str, encoding: Encoding) -> None:
+        if name in (*_STATES, "to") or name.endswith("_norm"):
+            expect(encoding.is_quantized and encoding.axis is None, f"the encoding of {name}", encoding, "one scale")
+        super().check_type(name, encoding)
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        return operands["output_state"].encoding, operands["cell_state"].encoding
+
+    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
+        norm = call.operands.get(name.replace("_bias", "_norm"))
+        if name.endswith("_bias") and norm:  # its own scale is ignored
+            return xp.mul(xp.cast(data, "float32"), norm.encoding.scale / 1024)
+        return super().read(xp, call, name, data)
+
+    def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
+        cell = _RoundingCell(self, xp, dict(zip(call.names, operands, strict=True)), call)
+        return tuple(
+            xp.encode(y, to.encoding) for y, to in zip(self.run(cell, *operands[:3]), call.outputs, strict=True)
+        )
+
+
+@dataclasses.dataclass
+class _RoundingCell(Cell):
+    call: Call
+
+    def round(self, x: Array, encoding: Encoding) -> Array:
+        return self.xp.decode(self.xp.encode(x, encoding), encoding)
+
+    def as_state(self, x: Array) -> Array:
+        return self.round(x, self.call.outputs[1].encoding)
+
+    def accumulator(self, gate: str) -> Encoding:
+        if gate == "projection":
+            return Encoding("qsymm_s16", self.call.to.scale, self.call.to.offset)
+        return Encoding("qsymm_s16", getattr(self.op, f"{gate}_scale"))
+
+    def add(self, gate: str, start: Array | None, x: Array, matrix: str) -> Array:
+        xp, encoding, weights = self.xp, self.accumulator(gate), self.weights[matrix]
+        total = xp.zeros((x.shape[0], weights.shape[1]), dtype=xp.float32)
+        total = total if start is None else self.round(total + start, encoding)
+        return xp.fold(lambda a, v, w: self.round(a + xp.mul(v, w), encoding), total, (x[..., None], weights), -2)
+
+    def peep(self, gate: str, a: Array, c: Array) -> Array:
+        return self.round(super().peep(gate, a, c), self.accumulator(gate))
+
+    def normalize(self, gate: str, a: Array) -> Array:
+        x, norm = (np.float32(self.call.operands[name].encoding.scale) for name in ("x", f"{gate}_norm"))
+        encoding = Encoding("qsymm_s16", x * norm * 1024)
+        a = self.round(_standardized(self.xp, a), encoding)
+        a = self.round(self.xp.mul(self.weights[f"{gate}_norm"], a), encoding)
+        return self.round(a + self.weights[f"{gate}_bias"], Encoding("qsymm_s16", 2**-12))
+
+    def activate(self, gate: str, a: Array) -> Array:
+        return self.as_state(super().activate(gate, a))
+
+    def complement(self, forget: Array) -> Array:
+        return self.as_state(1 - forget)
+
+    def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
+        c = self.as_state(self.as_state(self.xp.mul(forget, c)) + self.xp.mul(admit, candidate))
+        return self.as_state(self.clip(c, self.op.cell_clip))
+
+    def hidden(self, output: Array, c: Array) -> Array:
+        return self.round(super().hidden(output, c), Encoding("qasymm_s8", self.op.hidden_scale, self.op.hidden_offset))
+
+    def project(self, h: Array) -> Array:
+        y = self.add("projection", self.weights.get("projection_bias"), h, "projection")
+        return self.clip(self.round(y, self.call.to), self.op.projection_clip)

@@ -1,0 +1,134 @@
+"""Reductions over whole axes."""
+
+import math
+from typing import Literal
+
+from refops.adapter import Array, Shape, index
+from refops.errors import expect
+from refops.ops.core.call import Batch, Call, Check
+from refops.ops.core.fields import Axes, axes_of, axis_of, resized
+from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Operator, holding
+from refops.storage import BOOL, FLOAT32, INT32, Encoding, TensorInfo
+
+__all__ = ["ArgMinMax", "Mean", "Reduce"]
+
+
+class _Reduction(Operator):
+    axis: Axes = ()
+    keep_dims: bool = False
+
+    @property
+    def keeps_integers(self) -> bool:
+        return True
+
+    def axes(self, shape: Shape) -> Shape:
+        return tuple(sorted(axes_of(self.axis, tuple(shape)) or range(len(shape))))
+
+    def reduced(self, shape: Shape) -> Shape:
+        axes = self.axes(shape)
+        return tuple(1 if i in axes else n for i, n in enumerate(shape) if self.keep_dims or i not in axes)
+
+    def count(self, shape: Shape) -> int:
+        return math.prod(shape[i] for i in self.axes(shape))
+
+    def infer_shape(self, x: TensorInfo) -> Shape:
+        return self.reduced(x.shape)
+
+    def batch(self, call: Call) -> Batch:
+        return Batch(min(self.axes(call.inputs[0].shape), default=0))
+
+    def sum(self, xp: Maths, x: Array) -> Array:
+        return xp.total(x, self.axes(x.shape), keepdims=self.keep_dims)
+
+    def mean(self, xp: Maths, x: Array) -> Array:
+        count = self.count(x.shape)
+        if xp.is_float(x):
+            return xp.div(self.sum(xp, x), float(count))
+        return xp.reshape(_integer_mean(xp, x, self.axes(x.shape), count), self.reduced(x.shape))
+
+
+class Mean(_Reduction):
+    """The sum over `axis` (all axes if empty), in row-major order, divided once by the count.
+
+    The mean of nothing is NaN, and the mean of integers is exact and truncated.
+
+    >>> import numpy as np
+    >>> Mean(axis=(1,))(np.float32([[1, 2], [3, 5]]))
+    array([1.5, 4. ], dtype=float32)
+    """
+
+    def kernel(self, xp: Maths, x: Array) -> Array:
+        return self.mean(xp, x)
+
+
+class Reduce(_Reduction):
+    """A sum, mean, product, maximum or minimum over `axis` (all axes if empty), in row-major order."""
+
+    operation: Literal["sum", "max", "mean", "min", "prod"]
+
+    @property
+    def moves(self) -> bool:
+        return self.operation in ("max", "min")
+
+    def infer_shape(self, x: TensorInfo) -> Shape:
+        expect(not self.moves or self.count(x.shape), "the shape of x", x.shape, "no empty axis in axis")
+        return self.reduced(x.shape)
+
+    def kernel(self, xp: Maths, x: Array) -> Array:
+        axes = self.axes(x.shape)
+        if self.moves:
+            return xp.extreme(self.operation, x, axes, keepdims=self.keep_dims)
+        if self.operation != "prod":
+            return self.sum(xp, x) if self.operation == "sum" else self.mean(xp, x)
+        if not xp.is_float(x) or not self.count(x.shape):
+            return xp.prod(x, axis=axes, dtype=x.dtype, keepdims=self.keep_dims)
+        return xp.reshape(xp.product(xp.gather_axes(x, axes), min(axes, default=0)), self.reduced(x.shape))
+
+
+def _integer_mean(xp: Maths, x: Array, axes: Shape, count: int) -> Array:
+    """Sums quotients and remainders apart, as the plain sum could overflow."""
+    if count <= 1:
+        return xp.total(x, axes)
+    axis = axes[0]
+    rest = xp.gather_axes(x, axes)
+    floor = xp.zeros_like(index(rest, axis, 0))
+    while rest.shape[axis] > 1:
+        floor, rest = floor + xp.total(rest // count, [axis]), rest % count
+        rest = xp.total(xp.runs(rest, axis, min(rest.shape[axis], max(2, (2**31 - 1) // count))), [axis + 1])
+    floor, rest = floor + index(rest, axis, 0) // count, index(rest, axis, 0) % count
+    return xp.where((floor < 0) & (rest != 0), floor + 1, floor)
+
+
+class ArgMinMax(Operator):
+    """The index of the first smallest or largest value along `axis`, or of the first NaN. int32 unless `to` is int64."""
+
+    function: Literal["min", "max"]
+    axis: int = -1
+
+    def check_type(self, name: str, encoding: Encoding) -> None:
+        expect(name != "to" or encoding.is_integer, "to", encoding, "int32 or int64")
+
+    def infer_shape(self, x: TensorInfo) -> Shape:
+        expect(x.shape[axis_of(self.axis, x.shape)], "the shape of x", x.shape, f"elements along axis {self.axis}")
+        return resized(x.shape, self.axis)
+
+    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
+        return (INT32,)
+
+    def domain(self, call: Call) -> Encoding:
+        stored = holding([call.inputs[0].encoding])
+        return (
+            FLOAT32
+            if stored.is_float or stored == BOOL or stored.dtype.startswith("int") != stored.is_integer
+            else stored
+        )
+
+    def batch(self, call: Call) -> Batch:
+        return Batch(self.axis % call.inputs[0].ndim)
+
+    def checks(self, call: Call) -> list[Check]:
+        return []
+
+    def kernel(self, xp: Maths, x: Array) -> Array:
+        return (xp.argmax if self.function == "max" else xp.argmin)(x, axis=self.axis)

@@ -13,7 +13,12 @@ from jax.extend.core import get_opaque_trace_state
 from refops.adapter import Adapter, Array, Arrays, Function, index
 from refops.errors import RefopsError, expect
 
-_UNROLL = 16  # terms for each pass over a running sum
+_FEWEST_TERMS, _MOST_TERMS = 8, 32  # for each pass over a running sum
+_PASS = 2**14  # terms, over all elements
+_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # else all layers' sums are allocated at once
+}
 
 with jax.ensure_compile_time_eval():
     _NOT_TRACING = get_opaque_trace_state()
@@ -61,9 +66,9 @@ class JaxAdapter(Adapter):
             with jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
                 return function(*arguments)
 
-        options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-        if not threaded:
-            options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        # Without its expander, a barrier lasts long enough to end a fusion.
+        skipped = ["cse_barrier_expander", *["cpu-parallel-task-assigner"] * (not threaded)]
+        options = _OPTIONS | {"xla_disable_hlo_passes": ",".join(skipped)}
         alone = jax.jit(traced, compiler_options=options)
         # Inside a user's function the options are theirs, and XLA must not fold their constants into ours.
         nested = jax.jit(lambda *arguments: traced(*jax.tree.map(lax.optimization_barrier, arguments)))
@@ -75,6 +80,9 @@ class JaxAdapter(Adapter):
 
     def warm_up(self, compiled: Callable[..., Any], *arguments: Any) -> None:
         jax.block_until_ready(compiled(*arguments))
+
+    def materialize(self, x: Array) -> Array:
+        return lax.optimization_barrier(x)
 
     def stop_gradient(self, x: Array) -> Array:
         return lax.stop_gradient(x)
@@ -95,20 +103,17 @@ class JaxAdapter(Adapter):
         return self.fence(x / jnp.where(x == x, y, 1))
 
     def fold(self, step: Callable[..., Array], carry: Array, xs: Arrays, axis: int) -> Array:
-        length = xs[0].shape[axis]
-        if length <= 2 * _UNROLL:
-            return super().fold(step, carry, xs, axis)
-        size = next((n for n in range(_UNROLL, 2 * _UNROLL) if length % n == 0), _UNROLL)
+        return _loop(lambda carry, at: step(carry, *(at(x, axis) for x in xs)), carry, xs[0].shape[axis], 1)
 
-        def block(i: Array, carry: Array) -> Array:
-            blocks = (
-                lax.dynamic_slice_in_dim(x, i * size, size, axis % x.ndim, allow_negative_indices=False) for x in xs
-            )
-            return Adapter.fold(self, step, carry, tuple(blocks), axis)
+    def ordered_dot_of_views(self, x: Array, views: Sequence[Any], y: Array) -> Array:
+        # Reads the views where they lie, with no copy.
+        def channel(total: Array, at: Callable[[Array, int], Array]) -> Array:
+            for t, view in enumerate(views):
+                total = self.add_product(total, at(x[view], -1)[..., None], at(y[t], 0))
+            return total
 
-        carry = lax.fori_loop(0, length // size, block, _varying_like(carry, xs))
-        rest = tuple(index(x, axis, slice(length - length % size, length)) for x in xs)
-        return super().fold(step, carry, rest, axis)
+        x, y = jnp.asarray(x), jnp.asarray(y)
+        return _loop(channel, jnp.zeros((*x[views[0]].shape[:-1], y.shape[-1]), x.dtype), x.shape[-1], len(views))
 
     def scan(
         self, step: Callable[[Arrays, Array], tuple[Arrays, Arrays]], carry: Arrays, xs: Array
@@ -125,8 +130,36 @@ class JaxAdapter(Adapter):
     def clip(self, x: Array, low: float, high: float) -> Array:
         return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN
 
+    def pick(self, x: Array, positions: Array, axis: int) -> Array:
+        return jnp.asarray(x).at[(slice(None),) * axis + (positions,)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
+        x = self.materialize(x)  # what is fused into a pad is not vectorized
         return lax.pad(x, jnp.asarray(value, x.dtype), [(before, after, 0) for before, after in padding])
+
+
+def _loop(step: Callable[[Array, Callable[[Array, int], Array]], Array], carry: Array, length: int, terms: int) -> Array:
+    """`carry = step(carry, at)` for each i below `length`, where `at(x, axis)` is x at i. A step adds `terms` terms."""
+    # Short chains of additions overlap best, but each pass must also be worth its start.
+    size = max(1, min(max(_FEWEST_TERMS, _PASS // max(carry.size, 1)), _MOST_TERMS) // terms)
+    size = next((n for n in range(size, size // 2, -1) if length % n == 0), size)
+    looped = length - length % size if length * terms > _MOST_TERMS and length > 1 else 0
+
+    def one_pass(i: Array, carry: Array) -> Array:
+        # A slice of its own for each term: XLA does not vectorize a loop whose terms share one.
+        def at(j: int, x: Array, axis: int) -> Array:
+            column = lax.slice_in_dim(x, j, looped, size, axis)
+            return lax.dynamic_index_in_dim(column, i, axis % x.ndim, keepdims=False, allow_negative_indices=False)
+
+        for j in range(size):
+            carry = step(carry, functools.partial(at, j))
+        return carry
+
+    if looped:
+        carry = lax.fori_loop(0, looped // size, one_pass, carry)
+    for i in range(looped, length):
+        carry = step(carry, functools.partial(index, key=i))
+    return carry
 
 
 @functools.cache
@@ -148,11 +181,6 @@ def _with_gradient(value: Array, like: Array, where: Array) -> Array:
 
 
 _with_gradient.defjvp(lambda primals, tangents: (_with_gradient(*primals), jnp.where(primals[2], tangents[1], 0)))
-
-
-def _varying_like(carry: Any, others: Any) -> Any:
-    """Under shard_map, a loop's carry must start out varying over the same mesh axes as it will end."""
-    return carry
 
 
 adapter = JaxAdapter("jax", jnp)

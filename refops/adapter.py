@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 import array_api_extra as xpx
 import numpy as np
@@ -87,10 +87,14 @@ class Adapter:
         `threaded` is false when the caller runs it on several threads itself.
         """
         # For libraries that are built on NumPy too: NaN and overflow have defined results here.
-        return cast(Function, np.errstate(all="ignore")(function))
+        return np.errstate(all="ignore")(function)
 
     def warm_up(self, compiled: Callable[..., Any], *arguments: Any) -> None:
         """Do now whatever the first call of `compiled` on such arguments would do besides computing."""
+
+    def materialize(self, x: Array) -> Array:
+        """`x`, worked out once and held in memory, as it is about to be read many times."""
+        return x
 
     def stop_gradient(self, x: Array) -> Array:
         return x
@@ -141,7 +145,19 @@ class Adapter:
         """start + x[0]·y[0] + x[1]·y[1] + ... along `axis`, each product rounded. Other axes broadcast."""
         if start is None:
             start = self.xp.zeros_like(index(x, axis, 0) * index(y, axis, 0))
-        return self.fold(lambda total, a, b: total + self.fence(a * b, signed_zero=False), start, (x, y), axis)
+        return self.fold(self.add_product, start, (x, y), axis)
+
+    def ordered_dot_of_views(self, x: Array, views: Sequence[Any], y: Array) -> Array:
+        """Σ x[views[t]][..., c, None]·y[t, c], over each c in turn, and for each over t."""
+        xp, (count, length, width) = self.xp, y.shape
+        x = xp.moveaxis(x, -1, 0)
+        columns = xp.stack([x[(slice(None), *view)] for view in views], axis=1)
+        left = xp.reshape(columns, (length * count, math.prod(columns.shape[2:]), 1))
+        right = xp.reshape(xp.moveaxis(y, 1, 0), (length * count, 1, width))
+        return xp.reshape(self.ordered_dot(left, right, 0), (*columns.shape[2:], width))
+
+    def add_product(self, total: Array, x: Array, y: Array) -> Array:
+        return total + self.fence(x * y, signed_zero=False)
 
     def scatter(self, x: Array, rows: Array, updates: Array, ufunc: str | None) -> Array:
         """A copy of the matrix `x` with each `x[row] = ufunc(x[row], update)`, in order; or `= update`."""
@@ -176,6 +192,11 @@ class Adapter:
 
     def clip(self, x: Array, low: float, high: float) -> Array:
         return self.xp.clip(x, low, high)
+
+    def pick(self, x: Array, positions: Array, axis: int) -> Array:
+        """`take`, at positions of any shape that are known to be in range."""
+        picked = self.xp.take(x, self.xp.reshape(positions, (-1,)), axis=axis)
+        return self.xp.reshape(picked, (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
 
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
         return xpx.pad(x, list(padding), constant_values=value, xp=self.xp)

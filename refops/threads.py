@@ -1,10 +1,11 @@
 """Independent pieces of work, spread over the cores."""
 
+import collections
 import contextvars
 import functools
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from refops.errors import expect
@@ -26,7 +27,29 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
         return [function(item) for item in items]
     context = contextvars.copy_context()  # NumPy keeps its error settings there
     context.run(_in_worker.set, True)
-    return list(_pool().map(lambda item: context.copy().run(function, item), items))
+    waiting, results = collections.deque(enumerate(items)), dict[int, Result]()
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    position, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[position] = function(item)
+        finally:
+            waiting.clear()  # after an error, start nothing more
+
+    # The caller works too, so a short job does not wait for a thread to wake.
+    helpers = [_pool().submit(context.copy().run, work) for _ in range(min(available(), len(items)) - 1)]
+    try:
+        context.run(work)
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return [results[position] for position in range(len(items))]
 
 
 @functools.cache

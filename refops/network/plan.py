@@ -60,16 +60,17 @@ class Program:
         self.constants = [key for stage in self.stages for key in stage.sources if not isinstance(key, str)]
         self.constants += [y.name for y in wanted if y.name in constants]
         self._arguments = [*self.constants, *(x.name for x in self.inputs)]
+        self.threaded = any(stage.step.threaded for stage in self.stages)
         self.compiled = functools.cache(self._compile)
         self.compiled_stage = functools.cache(self._compile_stage)
         self._warm: set[Any] = set()
         self._lock = threading.Lock()
 
     def _compile(self, mapped: bool, threaded: bool) -> Callable[..., Any]:
-        return self.adapter.compile(lambda *arguments: self.run(arguments, mapped), threaded=threaded)
+        return self.adapter.compile(lambda *arguments: self.run(arguments, mapped), threaded=threaded and self.threaded)
 
     def _compile_stage(self, step: Step, mapped: tuple[int, ...]) -> Callable[..., Arrays]:
-        return self.adapter.compile(lambda *operands: step.run(operands, mapped))
+        return self.adapter.compile(lambda *operands: step.run(operands, mapped), threaded=step.threaded)
 
     def warm_up(self, compiled: Callable[..., Any], *arguments: Array) -> None:
         """Compile for these shapes, once, however many threads ask."""
@@ -100,7 +101,7 @@ class Plan:
     """A program with its constants, each decoded and laid out once, on the host."""
 
     def __init__(self, program: Program, constants: Mapping[str, Array], prepared: dict[Any, Array]) -> None:
-        self.program, self.adapter = program, program.adapter
+        self.program, self.adapter, self._warm = program, program.adapter, set[Any]()
         for stage in program.stages:
             fresh = [key for key in stage.sources if not isinstance(key, str) and key not in prepared]
             if fresh:
@@ -117,8 +118,10 @@ class Plan:
         ]
 
     def warm_up(self, samples: tuple[int, ...] = (), *, threaded: bool = True) -> None:
-        zeros = [self.adapter.from_host(np.zeros(samples + x.shape, x.info.dtype)) for x in self.program.inputs]
-        self.program.warm_up(self.program.compiled(bool(samples), threaded), *self._constants, *zeros)
+        if (samples, threaded) not in self._warm:
+            zeros = [self.adapter.from_host(np.zeros(samples + x.shape, x.info.dtype)) for x in self.program.inputs]
+            self.program.warm_up(self.program.compiled(bool(samples), threaded), *self._constants, *zeros)
+            self._warm.add((samples, threaded))
 
     def __call__(
         self,

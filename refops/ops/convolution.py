@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any
 
-from refops.adapter import Array, Shape, index
+from refops.adapter import Array, Arrays, Shape, index
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import Pair, Positive, Sizes2, Sizes3
@@ -33,18 +33,6 @@ class _Convolution(Spatial):
 
 def _check_weights(holds: object, weights: TensorInfo, expected: str) -> None:
     expect(holds, "the shape of weights", weights.shape, expected)
-
-
-def _correlate(xp: Maths, x: Array, window: Window, weights: Array) -> Array:
-    """Weights are (*window, I, O). Each sum takes the taps in turn, and at each the input channels."""
-
-    def sums(taps: Array) -> Array:
-        rows = xp.moveaxis(taps, 0, -2)
-        rows = xp.reshape(rows, (math.prod(rows.shape[:-2]), math.prod(rows.shape[-2:])))
-        y = xp.matmul(rows, xp.reshape(weights, (rows.shape[1], weights.shape[-1])))
-        return xp.reshape(y, (*taps.shape[1:-1], weights.shape[-1]))
-
-    return window.slide(xp, x, sums)
 
 
 class Convolution2d(_Convolution):
@@ -80,21 +68,18 @@ class Convolution2d(_Convolution):
     def arrange(self, xp: Maths, name: str, operand: Array) -> Array:
         if name != "weights":
             return operand
-        grouped = xp.reshape(operand, (self.groups, operand.shape[0] // self.groups, *operand.shape[1:]))
-        return xp.permute_dims(grouped, (0, 2, 3, 4, 1) if self.channels_first else (0, 4, 2, 3, 1))
+        return xp.permute_dims(operand, (2, 3, 1, 0) if self.channels_first else (1, 2, 3, 0))
 
     @channels_last
     def kernel(self, xp: Maths, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        groups, inputs, height, width, outputs = weights.shape
-        matrices = xp.reshape(weights, (groups, inputs * height * width, outputs))
+        def convolve(x: Array, weights: Array) -> Arrays:
+            return (self.window(weights.shape[:2]).correlate(xp, x, weights, slowest="channel"),)
 
-        def sums(taps: Array) -> Array:
-            places = taps.shape[1:-1]
-            columns = xp.reshape(xp.moveaxis(taps, -1, 0), (*matrices.shape[:2], math.prod(places)))
-            y = xp.matmul(columns.mT, matrices)
-            return xp.reshape(xp.moveaxis(y, 0, 1), (*places, groups * outputs))
-
-        return with_bias(self.window((height, width)).slide(xp, x, sums), bias)
+        if self.groups == 1:
+            return with_bias(*convolve(x, weights), bias)
+        groups = (xp.reshape(v, (*v.shape[:3], self.groups, v.shape[3] // self.groups)) for v in (x, weights))
+        (y,) = xp.adapter.map_samples(convolve, tuple(xp.moveaxis(v, 3, 0) for v in groups))
+        return with_bias(xp.reshape(xp.moveaxis(y, 0, 3), (*y.shape[1:4], weights.shape[3])), bias)
 
 
 class DepthwiseConvolution2d(_Convolution):
@@ -139,7 +124,7 @@ class Convolution3d(_Convolution):
 
     @channels_last
     def kernel(self, xp: Maths, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        return with_bias(_correlate(xp, x, self.window(weights.shape[:3]), weights), bias)
+        return with_bias(self.window(weights.shape[:3]).correlate(xp, x, weights, slowest="tap"), bias)
 
 
 class TransposeConvolution2d(Spatial):
@@ -199,7 +184,7 @@ class TransposeConvolution2d(Spatial):
             weights = xp.take(weights, xp.constant(list(itertools.chain(*table)), "int32"), axis=axis)
         weights = xp.permute_dims(xp.reshape(weights, (kh, ph, kw, pw, inputs, outputs)), (0, 2, 4, 1, 3, 5))
         window = Window.of((kh, kw), padding=((kh - 1, most[0] - 1), (kw - 1, most[1] - 1)))
-        y = _correlate(xp, x, window, xp.reshape(weights, (kh, kw, inputs, ph * pw * outputs)))
+        y = window.correlate(xp, x, xp.reshape(weights, (kh, kw, inputs, ph * pw * outputs)), slowest="tap")
         return xp.moveaxis(xp.reshape(y, (*y.shape[:3], ph, pw, outputs)), 3, 2)
 
 

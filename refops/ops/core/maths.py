@@ -19,6 +19,8 @@ class Maths:
     Write `xp.mul(a, b)` and `xp.div(a, b)` for floats, not `a * b` and `a / b`: compilers fuse or rewrite those.
     """
 
+    ordered = True
+
     def __init__(self, adapter: Adapter, domain: Encoding = FLOAT32) -> None:
         self.adapter, self.domain = adapter, domain
         self.div, self.clip, self.cast = adapter.divide, adapter.clip, adapter.astype
@@ -120,7 +122,7 @@ class Maths:
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
         """start + x @ y, for matrices or stacks of them of equal rank."""
-        return self.dot(x[..., None], y[..., None, :, :], -2, start)
+        return self.dot(self.adapter.materialize(x)[..., None], y[..., None, :, :], -2, start)
 
     def _sum(self, x: Array, axis: int) -> Array:
         if x.shape[axis] <= LONGEST_SUM:
@@ -140,6 +142,8 @@ class Maths:
 
 class NativeMaths(Maths):
     """Sums and matrix products in whatever order the array library likes."""
+
+    ordered = False
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
         return x @ y if start is None else start + x @ y

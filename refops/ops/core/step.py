@@ -37,6 +37,8 @@ class Step:
         self.checks = call.op.checks(call)
         if call.op.tabulated and not prepared and call.inputs[0].dtype.itemsize == 1:
             self.kernel = _Table.of(call, self.kernel)
+        self.threaded = max(info.size for info in (*call.inputs, *call.outputs)) >= adapter.cache
+        """Whether it is large enough to gain from threads."""
         self._empty = not any(info.size for info in call.outputs)
         self._axes, self._batched = self._batch()
         self._unread = [slot for slot in range(len(call.names)) if slot not in prepared]
@@ -166,7 +168,7 @@ def direct(
     """A direct call, validated and compiled once for each set of shapes and encodings."""
     call = op.bind([TensorInfo(*pair) for pair in described], keywords, to)
     step = Step(call, arithmetic, adapter)
-    compiled, count, foreign = adapter.compile(step.run), len(call.outputs), adapter is not backends.HOST
+    compiled, count, foreign = adapter.compile(step.run, threaded=step.threaded), len(call.outputs), adapter is not backends.HOST
 
     def run(operands: list[Array]) -> Arrays:
         if foreign:

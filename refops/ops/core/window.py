@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from refops.adapter import Array, Shape, cut, index
 from refops.errors import expect
 from refops.ops.core.fields import resized
-from refops.ops.core.maths import Maths
+from refops.ops.core.maths import LONGEST_SUM, Maths
 
 Padding = tuple[tuple[int, int], ...]
 _MOST_SLICES = 49  # more taps than this are gathered, to keep programs short
@@ -48,34 +48,67 @@ class Window:
         """`function` of the taps of `x`, which is (N, *sizes, C).
 
         The taps come as (taps in row-major order, N, *outputs, C), and `function` removes their first axis.
-        It is called on a band of the outputs at a time, which bounds the memory.
         """
+        return self._in_bands(xp, x, lambda band: function(self._taps(xp, band)), fill)
+
+    def correlate(self, xp: Maths, x: Array, weights: Array, *, slowest: Literal["tap", "channel"]) -> Array:
+        """Σ x·weights over the taps and the input channels. Weights are (*size, I, O)."""
+        taps, (inputs, outputs) = math.prod(self.size), weights.shape[-2:]
+        weights = xp.reshape(weights, (taps, inputs, outputs))
+        by_channel = slowest == "channel" and xp.ordered and taps > 1
+
+        def sums(band: Array) -> Array:
+            if by_channel and taps <= _MOST_SLICES and 0 < taps * inputs <= LONGEST_SUM:
+                return xp.adapter.ordered_dot_of_views(band, self._views(band), weights)
+            patches = self._patches(xp, band) if taps > 1 else self._taps(xp, band)[0, ..., None, :]
+            rows = xp.reshape(patches.mT if by_channel else patches, (math.prod(patches.shape[:-2]), taps * inputs))
+            y = xp.matmul(rows, xp.reshape(xp.moveaxis(weights, int(by_channel), 0), (taps * inputs, outputs)))
+            return xp.reshape(y, (*patches.shape[:-2], outputs))
+
+        return self._in_bands(xp, x, sums, 0)
+
+    def _in_bands(self, xp: Maths, x: Array, function: Callable[[Array], Array], fill: Any) -> Array:
+        """`function` of the padded input, a band of the outputs at a time, which bounds the memory."""
         outputs = self.outputs(tuple(x.shape[1:-1]))
         x = xp.pad(x, ((0, 0), *((before, max(after, 0)) for before, after in self.padding), (0, 0)), fill)
+        x = xp.adapter.materialize(x)
         axis = outputs.index(max(outputs))
         row_size = math.prod((*self.size, x.shape[0], *resized(outputs, axis), x.shape[-1]))
 
         def band(rows: slice) -> Array:
-            first, last = rows.start * self.stride[axis], (rows.stop - 1) * self.stride[axis] + self.spans[axis]
-            part = index(x, axis + 1, slice(first, last))
-            return function(self._taps(xp, part, resized(outputs, axis, rows.stop - rows.start)))
+            counts = resized(outputs, axis, rows.stop)
+            axes = zip(counts, self.stride, self.spans, x.shape[1:-1], strict=True)
+            part = x[(slice(None), *(slice(min(m * t + span - 1, n)) for m, t, span, n in axes), slice(None))]
+            return function(index(part, axis + 1, slice(rows.start * self.stride[axis], None)))
 
         bands = xp.adapter.each(band, cut(outputs[axis], row_size, 4 * xp.adapter.piece))
         return bands[0] if len(bands) == 1 else xp.concat(bands, axis=axis + 1)
 
-    def _taps(self, xp: Maths, x: Array, outputs: Shape) -> Array:
-        count, batch, channels = math.prod(self.size), x.shape[0], x.shape[-1]
-        axes = list(zip(self.size, self.stride, self.dilation, outputs, strict=True))
-        if count <= _MOST_SLICES and (count == 1 or math.prod(outputs) > 1):
-            slices = [[slice(j * d, j * d + (m - 1) * t + 1, t) for j in range(k)] for k, t, d, m in axes]
-            taps = [x[(slice(None), *tap, slice(None))] for tap in itertools.product(*slices)]
-            return xp.stack(taps) if count > 1 else taps[0][None, ...]
-        for axis, (k, t, d, m) in enumerate(axes, 1):
-            positions = np.add.outer(np.arange(k) * d, np.arange(m) * t).ravel()
-            if m == d == 1:
-                x = index(x, axis, slice(0, k))
-            else:
-                x = xp.take(x, xp.constant(positions, "int32"), axis=axis)
-        x = xp.reshape(x, (batch, *(n for k, _, _, m in axes for n in (k, m)), channels))
-        x = xp.permute_dims(x, (*range(1, x.ndim - 1, 2), *range(0, x.ndim - 1, 2), x.ndim - 1))
-        return xp.reshape(x, (count, batch, *outputs, channels))
+    def _starts(self, x: Array) -> list[range]:
+        """Where the windows begin, on each axis of an input that is already padded."""
+        return [range(0, n - span + 1, t) for n, span, t in zip(x.shape[1:-1], self.spans, self.stride, strict=True)]
+
+    def _views(self, x: Array) -> list[tuple[slice, ...]]:
+        """For each tap, the pixels that it reads."""
+        axes = zip(self._starts(x), self.spans, self.dilation, strict=True)
+        slices = [[slice(j, j + s[-1] + 1, s.step) for j in range(0, span, d)] for s, span, d in axes]
+        return list(itertools.product([slice(None)], *slices))
+
+    def _taps(self, xp: Maths, x: Array) -> Array:
+        """(taps, N, *outputs, C)."""
+        count = math.prod(self.size)
+        if self.size == self.spans == x.shape[1:-1]:
+            return xp.moveaxis(xp.reshape(x, (x.shape[0], *[1] * len(self.size), count, x.shape[-1])), -2, 0)
+        if count > _MOST_SLICES:
+            return xp.moveaxis(self._patches(xp, x), -2, 0)
+        taps = [x[(*view, slice(None))] for view in self._views(x)]
+        return xp.stack(taps) if count > 1 else taps[0][None, ...]
+
+    def _patches(self, xp: Maths, x: Array) -> Array:
+        """(N, *outputs, taps, C)."""
+        (batch, *sizes, channels), starts = x.shape, self._starts(x)
+        offsets = [range(0, span, d) for span, d in zip(self.spans, self.dilation, strict=True)]
+        corners, taps = (np.ravel_multi_index(np.ix_(*grid), sizes).ravel() for grid in (starts, offsets))
+        positions = xp.constant(corners[:, None], "int32") + xp.constant(taps, "int32")
+        pixels = xp.adapter.pick(xp.reshape(x, (batch, math.prod(sizes), channels)), positions, 1)
+        return xp.reshape(pixels, (batch, *map(len, starts), len(taps), channels))

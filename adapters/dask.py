@@ -44,7 +44,7 @@ def map_blocks(runner: "Runner", arrays: Sequence[Array]) -> Arrays:
 
 def _run_block(token: str, pickled: bytes, *blocks: Array) -> Arrays:
     with _lock:
-        runner = _runners[token] = _runners.pop(token, None) or pickle.loads(pickled)
+        runner = _runners[token] = _runners.pop(token) if token in _runners else pickle.loads(pickled)
         if len(_runners) > 4:
             _runners.popitem(last=False)
     return runner.map_on_host([np.asarray(block) for block in blocks])

@@ -131,14 +131,20 @@ class JaxAdapter(Adapter):
         return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN
 
     def pick(self, x: Array, positions: Array, axis: int) -> Array:
-        return jnp.asarray(x).at[(slice(None),) * axis + (positions,)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return (
+            jnp.asarray(x)
+            .at[(slice(None),) * axis + (positions,)]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
 
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
         x = self.materialize(x)  # what is fused into a pad is not vectorized
         return lax.pad(x, jnp.asarray(value, x.dtype), [(before, after, 0) for before, after in padding])
 
 
-def _loop(step: Callable[[Array, Callable[[Array, int], Array]], Array], carry: Array, length: int, terms: int) -> Array:
+def _loop(
+    step: Callable[[Array, Callable[[Array, int], Array]], Array], carry: Array, length: int, terms: int
+) -> Array:
     """`carry = step(carry, at)` for each i below `length`, where `at(x, axis)` is x at i. A step adds `terms` terms."""
     # Short chains of additions overlap best, but each pass must also be worth its start.
     size = max(1, min(max(_FEWEST_TERMS, _PASS // max(carry.size, 1)), _MOST_TERMS) // terms)

@@ -36,6 +36,9 @@ class NumpyAdapter(Adapter):
     def divide(self, x: Array, y: Array) -> Array:
         return x / y
 
+    def high_multiply(self, a: Array, b: Array) -> Array:
+        return (np.multiply(a, b, dtype=np.int64) + 2**30 >> 31).astype(np.int32)
+
     def ordered_sum(self, x: Array, axis: int) -> Array:
         if x.size == x.shape[axis]:  # a reduction of one column would be pairwise
             return np.cumsum(x, axis).take(-1, axis) + np.float32(0)

@@ -114,6 +114,12 @@ class Adapter:
         x, y = (self.xp.asarray(v, dtype=self.xp.float32) if isinstance(v, int | float) else v for v in (x, y))
         return x / y
 
+    def high_multiply(self, a: Array, b: Array) -> Array:
+        """⌊a·b / 2^31 + 1/2⌋ of int32 arrays, from their 16-bit halves."""
+        a_high, a_low, b_high, b_low = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
+        middle = a_high * b_low + ((a_low * b_low >> 16) & 0xFFFF) + 2**14
+        return a_high * (b_high << 1) + (middle >> 15) + (a_low * b_high + (middle & 0x7FFF) >> 15)
+
     # Ordered loops
 
     def fold(self, step: Callable[..., Array], carry: Array, xs: Arrays, axis: int) -> Array:

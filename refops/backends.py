@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.metadata
 from collections.abc import Iterable
+from typing import cast
 
 import array_api_compat
 import numpy as np
@@ -26,7 +27,6 @@ def named(backend: str) -> Adapter:
 
 @functools.cache
 def _load(backend: str) -> Adapter:
-    adapter: Adapter
     if backend in _BUILT_IN:
         try:
             adapter = importlib.import_module(f"refops.adapters.{backend}").adapter
@@ -37,7 +37,7 @@ def _load(backend: str) -> Adapter:
         adapter = _plugins()[backend].load()
     else:
         raise refusal("backend", repr(backend), f"one of {', '.join([*_BUILT_IN, *_plugins().names])}")
-    return adapter
+    return cast(Adapter, adapter)
 
 
 HOST = _load("numpy")

@@ -1,12 +1,16 @@
 """Independent pieces of work, spread over the cores."""
 
 import collections
+import contextlib
 import contextvars
 import functools
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import threadpoolctl
 
 from refops.errors import expect
 
@@ -14,6 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _in_worker = contextvars.ContextVar("in_worker", default=False)
+_lock, _limits = threading.Lock(), list[Any]()
 
 
 def available() -> int:
@@ -41,15 +46,35 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
             waiting.clear()  # after an error, start nothing more
 
     # The caller works too, so a short job does not wait for a thread to wake.
-    helpers = [_pool().submit(context.copy().run, work) for _ in range(min(available(), len(items)) - 1)]
-    try:
-        context.run(work)
-    finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
+    with _blas_on_one_thread():
+        helpers = [_pool().submit(context.copy().run, work) for _ in range(min(available(), len(items)) - 1)]
+        try:
+            context.run(work)
+        finally:
+            started = [helper for helper in helpers if not helper.cancel()]
+            wait(started)
     for helper in started:
         helper.result()
     return [results[position] for position in range(len(items))]
+
+
+@contextlib.contextmanager
+def _blas_on_one_thread() -> Iterator[None]:
+    """Its own threads would spin on the cores that ours need. The last caller to leave restores them."""
+    with _lock:
+        _limits.append(_limits[0] if _limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _lock:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
+
+
+@functools.cache
+def _blas() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 @functools.cache

@@ -51,6 +51,11 @@ class Layer:
         return self.call.op
 
     @property
+    def label(self) -> str:
+        """What it computes, in a word or two."""
+        return self.op.label + (f"+{vars(self.activation)['function']}" if self.activation else "")
+
+    @property
     def activation(self) -> Operator | None:
         """The fused activation, which is applied to the operator's stored output."""
         return self.call.activation

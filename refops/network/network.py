@@ -49,7 +49,7 @@ class Network:
         rows: list[Sequence[object]] = [(numbers[x.name], "input", "", *_cells(x)) for x in self.inputs]
         for i, layer in enumerate(self.layers):
             sources = ", ".join(numbers[x.name] for x in layer.inputs if x.name in numbers)
-            operator = "+".join(_label(op) for op in (layer.op, layer.activation) if op)
+            operator = layer.label
             for slot, y in enumerate(layer.outputs):
                 numbers[y.name] = f"{i}:{slot}" if len(layer.outputs) > 1 else str(i)
                 rows.append((numbers[y.name], operator, sources, *_cells(y)))
@@ -104,7 +104,7 @@ class Network:
 
     def plan(self, adapter: Adapter, arithmetic: str, wanted: tuple[NamedTensor, ...] | None = None) -> Plan:
         expect(isinstance(arithmetic, str), "arithmetic", arithmetic, "a name")
-        key = adapter, arithmetic, wanted and tuple([y.name for y in wanted])
+        key = adapter, arithmetic, None if wanted is None else tuple([y.name for y in wanted])
         plan = self._plans.get(key)
         if plan is None:
             program = _program(self._graph, self.outputs if wanted is None else wanted, adapter, arithmetic)
@@ -166,9 +166,3 @@ class Network:
 
 def _cells(x: NamedTensor) -> tuple[object, ...]:
     return "x".join(map(str, x.shape)) or "scalar", x.encoding, text.shortened(x.name)
-
-
-def _label(op: Any) -> str:
-    """An operator's name, or that of its function where it has several."""
-    variant = next((vars(op)[key] for key in ("operation", "function", "pool_type") if key in vars(op)), None)
-    return str(variant if op.name == "Activation" else f"{op.name}({variant})" if variant else op.name)

@@ -76,7 +76,7 @@ class Convolution2d(_Convolution):
             return (self.window(weights.shape[:2]).correlate(xp, x, weights, slowest="channel"),)
 
         if self.groups == 1:
-            return with_bias(*convolve(x, weights), bias)
+            return with_bias(convolve(x, weights)[0], bias)
         groups = (xp.reshape(v, (*v.shape[:3], self.groups, v.shape[3] // self.groups)) for v in (x, weights))
         (y,) = xp.adapter.map_samples(convolve, tuple(xp.moveaxis(v, 3, 0) for v in groups))
         return with_bias(xp.reshape(xp.moveaxis(y, 0, 3), (*y.shape[1:4], weights.shape[3])), bias)

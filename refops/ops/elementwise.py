@@ -25,10 +25,14 @@ class ElementwiseBinary(_Binary):
 
     Integers are computed as integers, whatever their scale, and wrap on overflow: div truncates toward
     zero, x/0 is 0, and power is rounded to float32 and truncated.
+
+    `shift_int16` is TFLite's pot_scale_int16, and matters in "litert" arithmetic alone: a 16-bit add or sub
+    whose scales are all powers of two then shifts one operand instead of rescaling both.
     """
 
     armnn = "ElementwiseBinary, Elementwise"
     operation: Literal["add", "sub", "mul", "div", "maximum", "minimum", "sq_diff", "power", "floor_div"]
+    shift_int16: bool = False
 
     @property
     def moves(self) -> bool:

@@ -170,10 +170,16 @@ class Lstm(_Recurrent):
 
 
 class UnidirectionalSequenceLstm(Lstm):
-    """Lstm over x of shape (batch, time, inputs), or (time, batch, inputs) if `time_major`."""
+    """Lstm over x of shape (batch, time, inputs), or (time, batch, inputs) if `time_major`.
+
+    "litert" arithmetic alone stores values within a step: `gate_scales` (input, forget, cell, output) are those
+    of the sums before layer normalization, and `hidden` is the encoding of o·act(c'), by default output_state's.
+    """
 
     results = "output_state, cell_state, output sequence"
     time_major: bool = False
+    gate_scales: tuple[Scale, Scale, Scale, Scale] | None = None
+    hidden: Encoding | None = None
 
     def infer_shape(
         self, x: TensorInfo, output_state: TensorInfo, cell_state: TensorInfo, **weights: TensorInfo

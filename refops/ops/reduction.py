@@ -101,7 +101,10 @@ def _integer_mean(xp: Maths, x: Array, axes: Shape, count: int) -> Array:
 
 
 class ArgMinMax(Operator):
-    """The index of the first smallest or largest value along `axis`, or of the first NaN. int32 unless `to` is int64."""
+    """The index of the first smallest or largest value along `axis`, or of the first NaN.
+
+    It is int32 unless `to` is int64.
+    """
 
     function: Literal["min", "max"]
     axis: int = -1

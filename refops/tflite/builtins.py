@@ -12,7 +12,7 @@ from refops.errors import expect
 from refops.ops.core.fields import axis_of
 from refops.ops.core.window import Padding, Window
 from refops.ops.lstm import GATES
-from refops.storage import QTensor
+from refops.storage import Encoding, QTensor
 from refops.tflite.node import Node, info_of
 
 Converter = Callable[[Node], None]
@@ -32,9 +32,7 @@ def builtin(*kinds: str) -> Callable[[Converter], Converter]:
 _UNARY: dict[str, Any] = {
     name.upper(): name for name in ["abs", "ceil", "exp", "floor", "log", "logical_not", "neg", "rsqrt", "sin", "sqrt"]
 }
-_BINARY: dict[str, Any] = {
-    name.upper(): name for name in ("add", "sub", "mul", "div", "maximum", "minimum", "floor_div")
-}
+_BINARY: dict[str, Any] = {name.upper(): name for name in ("mul", "div", "maximum", "minimum", "floor_div")}
 _BINARY |= {"POW": "power", "SQUARED_DIFFERENCE": "sq_diff"}
 _COMPARISONS: dict[str, Any] = {name.upper(): name for name in ("equal", "not_equal", "greater", "less")}
 _COMPARISONS |= {"GREATER_EQUAL": "greater_or_equal", "LESS_EQUAL": "less_or_equal"}
@@ -80,6 +78,14 @@ def _direct(node: Node) -> None:
     node.refuse_option("BatchDims", "batch_dims")
     op = _FIXED.get(node.operator.kind) or _FROM_OPTIONS[node.operator.kind](node.options.get)
     node.emit(op, *node.inputs(), activation=node.activation())
+
+
+@builtin("ADD", "SUB")
+def _add(node: Node) -> None:
+    x, y = node.input(0), node.input(1)
+    shifts = bool(node.options.get("PotScaleInt16")) and info_of(x).encoding.storage == "int16"
+    op = ops.ElementwiseBinary(operation="add" if node.operator.kind == "ADD" else "sub", shift_int16=shifts)
+    node.emit(op, x, y, activation=node.activation())
 
 
 @builtin("SQUARE")
@@ -160,7 +166,7 @@ def _pooling(node: Node) -> None:
     declared = _padding(node, sizes, size, stride)
     # Padding beyond the input's own size changes no window's real elements.
     padding: Any = [(min(before, n), min(after, n)) for (before, after), n in zip(declared, sizes, strict=True)]
-    size = [k - sum(old) + sum(new) for k, old, new in zip(size, declared, padding, strict=True)]
+    size = tuple(k - sum(old) + sum(new) for k, old, new in zip(size, declared, padding, strict=True))
     kind: Any = node.operator.kind.partition("_")[0].lower()
     op = ops.Pooling2d(pool_type=kind, size=size, stride=stride, padding=padding, layout="NHWC")
     node.emit(op, node.input(0), activation=node.activation())
@@ -250,7 +256,7 @@ def _pad(node: Node) -> None:
 @builtin("RESHAPE")
 def _reshape(node: Node) -> None:
     # Old converters give the shape as an option, with [0] for a scalar.
-    shape = node.options.get("NewShape")
+    shape: Any = node.options.get("NewShape")
     if node.has(1) and (len(node.shape(1)) == 1 or shape is None):
         shape = node.integers(1, -1)
     elif not isinstance(shape, np.ndarray):
@@ -379,7 +385,14 @@ def _lstm(node: Node) -> None:
     get, x = node.options.get, node.input(0)
     activation: Any = {0: "none", 1: "relu", 3: "relu6", 4: "tanh"}.get(get("FusedActivationFunction", 0))
     expect(activation, "the activation", get("FusedActivationFunction"), "NONE, RELU, RELU6 or TANH")
+    inner = [node.loader.model.tensors[i] for i in node.operator.intermediates]
+    known = len(inner) == 5 and all(len(tensor.scales) == 1 for tensor in inner[:: 1 if node.has(21) else -5])
+    gate_scales: Any = [float(tensor.scales[0]) or 1.0 for tensor in inner[:4]] if known and node.has(21) else None
     op = ops.UnidirectionalSequenceLstm(
+        gate_scales=gate_scales,
+        hidden=Encoding("qasymm_s8", inner[4].scales[0], inner[4].offsets.sum())
+        if known and inner[4].scales[0]
+        else None,
         activation=activation,
         cell_clip=get("CellClip", 0.0),
         projection_clip=get("ProjClip", 0.0),

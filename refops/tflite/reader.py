@@ -72,7 +72,7 @@ def _names(enumeration: type) -> dict[int, str]:
 
 
 @functools.cache
-def _accessors(kind: type) -> list[str]:
+def _accessors(kind: Any) -> list[str]:
     functions = {name: f for name, f in vars(kind).items() if inspect.isfunction(f)}
     return [name for name, f in functions.items() if f.__code__.co_argcount == 1 and not name.endswith("Length")]
 
@@ -173,7 +173,8 @@ class _Reader:
         options = getattr(tflite, name)()
         options.Init(stored.Bytes, stored.Pos)
         values = {
-            accessor.removesuffix("AsNumpy"): getattr(options, accessor)() for accessor in _accessors(type(options))
+            accessor.removesuffix("AsNumpy"): getattr(options, accessor)()
+            for accessor in _accessors(getattr(tflite, name))
         }
         self.spend(sum(len(value) for value in values.values() if isinstance(value, np.ndarray | bytes)))
         return values

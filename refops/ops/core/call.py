@@ -71,6 +71,10 @@ class Call:
 class Kernel(Protocol):
     """One arithmetic's way from stored operands to stored results."""
 
+    @property
+    def tabulated(self) -> bool:
+        """Whether it is a costly function of one element, better looked up when that has 8 bits."""
+
     def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
         """One operand in the form that `evaluate` wants. Done once for a constant."""
 

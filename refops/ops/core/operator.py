@@ -6,7 +6,7 @@ import inspect
 import math
 import typing
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, cast, dataclass_transform
 
 import numpy as np
 
@@ -50,12 +50,12 @@ class Operator:
         __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, init=False, eq=False, frozen=True, kw_only=True)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, init=False, eq=False, frozen=True, kw_only=True)
 
     def __init__(self, *unnamed: Any, **given: Any) -> None:
         with blame(self.name):
             expect(not unnamed, "a field without a name", unnamed, "keyword fields; operands go in the call")
-            declared = _fields(type(self))
+            declared = _fields(cast(type, type(self)))
             for name in given:
                 expect(name in declared, "a field's name", repr(name), f"one of: {', '.join(declared) or 'none'}")
             for name, (hint, default) in declared.items():
@@ -74,6 +74,12 @@ class Operator:
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def label(self) -> str:
+        """The name, and the function where it has several."""
+        variant = next((vars(self)[key] for key in ("operation", "function", "pool_type") if key in vars(self)), None)
+        return f"{self.name}({variant})" if variant else self.name
 
     def __call__(
         self, *operands: Tensor, to: Any = None, arithmetic: str = "armnn", like: Array = None, **keywords: Tensor
@@ -126,7 +132,7 @@ class Operator:
         return Call(self, tuple(operands), tuple(inputs), tuple(map(TensorInfo, shapes, encodings)))
 
     def _positional_names(self, count: int) -> list[str]:
-        parameters = [p for p in operands_of(type(self)) if p.kind is not p.VAR_KEYWORD]
+        parameters = [p for p in operands_of(cast(type, type(self))) if p.kind is not p.VAR_KEYWORD]
         if parameters and parameters[0].kind is parameters[0].VAR_POSITIONAL:
             expect(count > 0, "the number of operands", count, "1 or more")
             return [f"x{i}" for i in range(count)]
@@ -246,12 +252,12 @@ def _along_one_axis(scales: Array, like: Encoding) -> Encoding:
 
 
 @functools.cache
-def operands_of(kind: type[Operator]) -> list[inspect.Parameter]:
+def operands_of(kind: Any) -> list[inspect.Parameter]:
     return list(inspect.signature(kind.infer_shape).parameters.values())[1:]
 
 
 @functools.cache
-def _fields(kind: type[Operator]) -> dict[str, tuple[Any, Any]]:
+def _fields(kind: Any) -> dict[str, tuple[Any, Any]]:
     hints = typing.get_type_hints(kind, include_extras=True)
     return {field.name: (hints[field.name], field.default) for field in dataclasses.fields(kind)}
 

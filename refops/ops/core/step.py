@@ -32,10 +32,10 @@ class Step:
             self.then = Step(call.activation.bind(call.outputs, to=call.to), "armnn", adapter)
         call = call.op.as_computed(call)
         self.call, self.adapter = call, adapter
-        self.xp = (Maths if arithmetic == "armnn" else NativeMaths)(adapter, call.domain)
+        self.xp = (NativeMaths if arithmetic == "native" else Maths)(adapter, call.domain)
         self.kernel: Kernel = call.op if arithmetic in ("armnn", "native") else _integer_kernel(call, arithmetic)
         self.checks = call.op.checks(call)
-        if call.op.tabulated and not prepared and call.inputs[0].dtype.itemsize == 1:
+        if self.kernel.tabulated and call.inputs[0].dtype.itemsize == 1:
             self.kernel = _Table.of(call, self.kernel)
         self.threaded = max(info.size for info in (*call.inputs, *call.outputs)) >= adapter.cache
         """Whether it is large enough to gain from threads."""
@@ -123,6 +123,8 @@ class Step:
 class _Table:
     """A function of one 8-bit code, worked out once for all 256, and so the same on every array library."""
 
+    tabulated = False
+
     def __init__(self, values: Array, first: int) -> None:
         self.values, self.first = values, first
 
@@ -141,8 +143,7 @@ class _Table:
         return data
 
     def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
-        positions = xp.reshape(xp.cast(operands[0], "int64") - self.first, (-1,))
-        return (xp.reshape(xp.take(xp.adapter.from_host(self.values), positions), operands[0].shape),)
+        return (xp.adapter.pick(xp.adapter.from_host(self.values), xp.cast(operands[0], "int64") - self.first, 0),)
 
 
 def _integer_kernel(call: Call, runtime: str) -> Kernel:
@@ -168,7 +169,11 @@ def direct(
     """A direct call, validated and compiled once for each set of shapes and encodings."""
     call = op.bind([TensorInfo(*pair) for pair in described], keywords, to)
     step = Step(call, arithmetic, adapter)
-    compiled, count, foreign = adapter.compile(step.run, threaded=step.threaded), len(call.outputs), adapter is not backends.HOST
+    compiled, count, foreign = (
+        adapter.compile(step.run, threaded=step.threaded),
+        len(call.outputs),
+        adapter is not backends.HOST,
+    )
 
     def run(operands: list[Array]) -> Arrays:
         if foreign:

@@ -1,0 +1,176 @@
+"""The integer sequence LSTM: the float one's cell, with 16-bit gates."""
+
+import dataclasses
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from refops.adapter import Array, Arrays
+from refops.ops.core.call import Call
+from refops.ops.core.maths import Maths
+from refops.ops.integer import products, wide
+from refops.ops.integer.activation import interpolated_sigmoid, sigmoid_table
+from refops.ops.integer.fixed_point import Fixed, round_once, round_shift, round_twice, scale_by
+from refops.ops.integer.kernel import IntegerKernel, store
+from refops.ops.lstm import GATES, Cell
+from refops.storage import Encoding
+
+_GATE_SCALE = 2**-12  # three integer bits
+
+
+class SequenceLstm(IntegerKernel):
+    def check(self) -> None:
+        operands, micro = self.call.operands, self.runtime.microcontroller
+        self.expect(self.op.activation == "tanh", "activation", self.op.activation, "tanh")
+        self.need("x", operands["x"], "int8", *["int16"] * micro)
+        self.need("the output", self.call.outputs[2], self.x.storage)
+        for name, x in operands.items():
+            optional = name.startswith(("cell_to", "projection")) or name.endswith("_norm")
+            self.expect(not (optional and micro), name, "given", "none")
+            if name.endswith("_bias"):
+                wanted = "int64" if self.x.storage == "int16" else "int32"
+                self.expect(x.encoding.storage == wanted, name, x.encoding, wanted)
+            elif name in ("x", "output_state"):
+                self.need(name, x, self.x.storage)
+            else:
+                self.need(name, x, "int8" if x.ndim == 2 and name != "cell_state" else "int16")
+        self.expect("input_to_input" in operands or not micro, "input_to_input", "missing", "an input gate")
+        self.expect("cell_norm" not in operands or self.op.gate_scales, "gate_scales", "missing", "four scales")
+        power = math.log2(self.scale("cell_state"))
+        self.power = round(power)
+        self.expect(
+            abs(power - self.power) < 1e-3 and -15 <= self.power <= -9,
+            "cell_state",
+            f"in steps of 2^{power:.4g}",
+            "2^-15 to 2^-9",
+        )
+        for name, y in zip(("output_state", "cell_state"), self.call.outputs, strict=False):
+            self.expect(y.encoding == operands[name].encoding, f"the new {name}", y.encoding, operands[name].encoding)
+
+    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
+        if name.endswith("_bias"):
+            return products.read_bias(xp, data, call.operands[name].encoding)
+        operand = self.op.arrange(xp, name, super().read(xp, call, name, data))
+        return xp.cast(operand, "float32") if operand.ndim == 2 and name in self.op.keywords else operand
+
+    def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
+        kind = _MicroCell if self.runtime.microcontroller else _LiteRtCell
+        h, c, sequence = self.op.run(
+            kind(self.op, xp, dict(zip(call.names, operands, strict=True)), self), *operands[:3]
+        )
+        sequence = xp.cast(sequence + self.to.offset, self.to.storage)  # the states' codes, copied
+        return store(xp, h, self.to), store(xp, c, call.outputs[1].encoding), sequence
+
+
+@dataclasses.dataclass
+class _IntegerCell(Cell):
+    kernel: SequenceLstm
+    precision: ClassVar[Any]
+    """The type that multipliers are worked out in."""
+
+    def saturate(self, x: Array, encoding: Encoding | None = None) -> Array:
+        ends = [end - encoding.offset for end in encoding.code_range] if encoding else (-32768, 32767)
+        return self.xp.clip(x, *ends)
+
+    def product(self, x: Array, matrix: str, source: Encoding, bias: Array | None, scale: float) -> Array:
+        """x·weights + bias, in steps of `scale`."""
+        xp, weights = self.xp, self.kernel.call.operands[matrix].encoding
+        total = products.sums(
+            xp, products.ExactMaths.matmul, xp.cast(x, "float32"), self.weights[matrix], (source, weights)
+        )
+        total, real = products.biased(xp, total, bias), self.precision(source.scale) * weights.scale / scale
+        return round_once(xp, total, real) if source.storage == "int16" else round_twice(xp, total[0], real)
+
+    def gate_scale(self, gate: str) -> Any:
+        return self.op.gate_scales[GATES.index(gate)] if "cell_norm" in self.weights else _GATE_SCALE
+
+    def add(self, gate: str, start: Array | None, x: Array, matrix: str) -> Array:
+        if matrix.startswith("input"):
+            return self.saturate(self.product(x, matrix, self.kernel.x, start, self.gate_scale(gate)))
+        return self.saturate(
+            start + self.recurrent(self.product(x, matrix, self.kernel.to, None, self.gate_scale(gate)))
+        )
+
+    def recurrent(self, a: Array) -> Array:
+        return a
+
+    def activate(self, gate: str, a: Array) -> Array:
+        return self.sigmoid(a, gate == "cell", 3)
+
+    def sigmoid(self, a: Array, is_tanh: bool, whole: int) -> Array:
+        raise NotImplementedError
+
+    def clip_cell(self, c: Array) -> Array:
+        limit = int(min(self.precision(np.float32(self.op.cell_clip)) / self.kernel.scale("cell_state"), 32767))
+        return self.clip(self.saturate(c), limit)
+
+    def gated_output(self, output: Array, c: Array) -> Array:
+        return output * self.sigmoid(c, True, 15 + self.kernel.power)
+
+
+class _MicroCell(_IntegerCell):
+    precision = np.float64
+
+    def recurrent(self, a: Array) -> Array:
+        return self.saturate(a)
+
+    def sigmoid(self, a: Array, is_tanh: bool, whole: int) -> Array:
+        a = a * (3 << whole - 3) if whole >= 3 else 3 * a + (1 << 2 - whole) >> 3 - whole
+        return interpolated_sigmoid(self.xp, a, is_tanh)
+
+    def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
+        kept = round_twice(self.xp, forget * c, 2**-15)
+        added = round_twice(self.xp, admit * candidate, 2**-30 / self.kernel.scale("cell_state"))
+        return self.clip_cell(self.saturate(kept) + self.saturate(added))
+
+    def hidden(self, output: Array, c: Array) -> Array:
+        state = self.kernel.to
+        return self.saturate(round_twice(self.xp, self.gated_output(output, c), 2**-30 / state.scale), state)
+
+
+class _LiteRtCell(_IntegerCell):
+    precision = np.float32
+
+    def sigmoid(self, a: Array, is_tanh: bool, whole: int) -> Array:
+        return self.xp.adapter.pick(self.xp.constant(sigmoid_table(is_tanh, whole), "int32"), a + 2**15, 0)
+
+    def peep(self, gate: str, a: Array, c: Array) -> Array:
+        real = np.float32(2**self.kernel.power * self.kernel.scale(f"cell_to_{gate}")) / self.gate_scale(gate)
+        return self.saturate(a + round_twice(self.xp, self.weights[f"cell_to_{gate}"] * c, real))
+
+    def normalize(self, gate: str, a: Array) -> Array:
+        xp, units, scale = self.xp, a.shape[-1], self.kernel.scale(f"{gate}_norm")
+        total = xp.total(a, [-1], keepdims=True)
+        mean = xp.sign(total) * ((abs(total) // units << 10) + (abs(total) % units << 10) // units)
+        squares = wide.carry([xp.total(limb, [-1], keepdims=True) for limb in wide.of(a * a)])
+        spread = wide.multiply(squares, wide.of(2**20 // units, 2), wide.multiply(wide.of(mean), wide.of(-mean)))
+        variance = wide.to_int32(wide.multiply(spread, [2**8])[2:])  # spread / 2^20
+        variance = xp.where(variance < 1, max(1, int(10000 * np.float32(scale))), variance)
+        a = scale_by(xp, (a << 10) - mean, *Fixed(xp).inverse_root(variance))
+        a = round_shift(xp, a * self.weights[f"{gate}_norm"] + self.weights[f"{gate}_bias"], 10)
+        return self.saturate(round_twice(xp, a, scale / _GATE_SCALE))
+
+    def complement(self, forget: Array) -> Array:
+        return 32767 - forget
+
+    def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
+        added = round_shift(self.xp, admit * candidate, 30 + self.kernel.power)
+        return self.clip_cell(round_shift(self.xp, forget * c, 15) + added)
+
+    @property
+    def hidden_encoding(self) -> Encoding:
+        return self.op.hidden or self.kernel.to
+
+    def hidden(self, output: Array, c: Array) -> Array:
+        hidden = self.hidden_encoding
+        y = round_twice(self.xp, self.gated_output(output, c), np.float32(2**-30 / hidden.scale))
+        if "projection" in self.weights:  # LiteRT stores these with the offset's sign reversed
+            return self.xp.clip(y - hidden.offset, -128, 127) + hidden.offset
+        return self.saturate(y, hidden) + (hidden.offset - self.kernel.to.offset)
+
+    def project(self, h: Array) -> Array:
+        state = self.kernel.to
+        y = self.product(h, "projection", self.hidden_encoding, self.weights.get("projection_bias"), state.scale)
+        limit = int(min(np.float32(self.op.projection_clip) / self.kernel.call.outputs[2].encoding.scale, 127))
+        return self.clip(self.saturate(y, state) + state.offset, limit) - state.offset

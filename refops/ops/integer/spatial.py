@@ -1,0 +1,117 @@
+"""Integer kernels that sum, blend or move codes."""
+
+import math
+
+import numpy as np
+
+from refops import ops
+from refops.adapter import Array, Arrays
+from refops.ops.core.call import Call
+from refops.ops.core.layout import channels_last
+from refops.ops.core.maths import Maths
+from refops.ops.core.operator import INDICES
+from refops.ops.integer.fixed_point import Fixed, multiplier_and_shift, round_shift, round_twice, scale_by
+from refops.ops.integer.kernel import EIGHT_BITS, IntegerKernel
+from refops.ops.pooling import pixels
+from refops.storage import Encoding
+
+
+class MeanOrSum(IntegerKernel):
+    def compute(self, xp: Maths, x: Array) -> Array:
+        real, count = self.x.scale / self.to.scale, self.op.count(x.shape)
+        if count and getattr(self.op, "operation", "mean") == "mean":  # the count divides the multiplier, truncating
+            multiplier, shift = map(int, multiplier_and_shift(real))
+            more = min(count.bit_length() - 1, 31 + shift)
+            multiplier, shift = (multiplier << more) // count, shift - more
+            return scale_by(xp, self.op.sum(xp, x), xp.constant(multiplier, "int32"), xp.constant(shift, "int32"))
+        return round_twice(xp, self.op.sum(xp, x), real)
+
+
+class L2Normalization(IntegerKernel):
+    types = EIGHT_BITS
+
+    def check(self) -> None:
+        super().check()
+        self.need_output(2**-7, 128 * (self.x.storage == "uint8"))
+
+    def compute(self, xp: Maths, x: Array) -> Array:
+        multiplier, shift = Fixed(xp).inverse_root(xp.total(x * x, [self.op.axis], keepdims=True))
+        if self.x.storage == "uint8":
+            return scale_by(xp, x << 7, multiplier, shift)
+        return scale_by(xp, x, multiplier, shift + 7)
+
+
+class OnCodes(IntegerKernel):
+    """The runtimes work on the codes as they are, whatever the scales and offsets on either side."""
+
+    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
+        return data
+
+    def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
+        y = channels_last(lambda op, xp, x: self.compute(xp, xp.cast(x, "int32")))(self.op, xp, *operands)
+        return (xp.cast(y, self.to.storage),)
+
+
+class AveragePool(OnCodes):
+    def compute(self, xp: Maths, x: Array) -> Array:
+        counts = self.op.counts(tuple(x.shape[1:-1]), padded=self.op.padding_method == "ignore_value")
+        total, counts = self.op.sums(xp, x), xp.constant(np.maximum(counts, 1), "int32")
+        return xp.sign(total) * ((abs(total) + (counts >> 1)) // counts)
+
+
+class Bilinear(OnCodes):
+    def compute(self, xp: Maths, x: Array) -> Array:
+        if self.x.storage == "uint8":
+            return self._in_float(xp, xp.cast(x, "float32"))
+        # Weights of ten bits on each axis. The sum needs 36 bits, so the first blend is split in two.
+        across = self._blend(xp, x, 2)
+        high, low = self._blend(xp, across >> 10, 1), self._blend(xp, across & 1023, 1)
+        return round_shift(xp, (high + (low >> 10) << 1) + xp.cast(low & 1023 != 0, "int32"), 11)
+
+    def _blend(self, xp: Maths, x: Array, axis: int) -> Array:
+        n, m = x.shape[axis], self.op.size[axis - 1]
+        inputs, outputs = (n - 1, m - 1) if self.op.align_corners and m > 1 else (n, m)
+        ratio = (1024 * inputs + outputs // 2) // outputs
+        places = np.arange(m) * ratio + (ratio // 2 - 512) * self.op.half_pixel_centers
+        weight = xp.constant((places & 1023).reshape(-1, *[1] * (3 - axis)), "int32")
+        return pixels(xp, x, places >> 10, axis) * (1024 - weight) + pixels(xp, x, (places >> 10) + 1, axis) * weight
+
+    def _in_float(self, xp: Maths, x: Array) -> Array:
+        def neighbours(axis: int) -> list[tuple[Array, Array]]:
+            places = self.op.places(x.shape[axis], self.op.size[axis - 1]) - 0.5 * self.op.half_pixel_centers
+            low = np.maximum(np.floor(places), 0)
+            weight = (places - low).reshape(-1, *[1] * (3 - axis))
+            return [(low, xp.constant(1 - weight)), (np.ceil(places), xp.constant(weight))]
+
+        first, *rest = (
+            xp.mul(xp.mul(pixels(xp, pixels(xp, x, rows, 1), columns, 2), down), across)
+            for columns, across in neighbours(2)
+            for rows, down in neighbours(1)
+        )
+        return xp.plus(sum(rest, first), 0.5)
+
+
+class Move(OnCodes):
+    def check(self) -> None:
+        # These would change values unseen, and the runtimes refuse them.
+        strict = isinstance(self.op, ops.Concat | ops.Stack | ops.Pad | ops.Reduce | ops.ScatterNd)
+        self.rescales = isinstance(self.op, ops.Concat) and self.to.storage == "uint8"
+        for y in self.call.outputs:
+            for name, x in self.call.operands.items():
+                fits = x.encoding.is_quantized and y.encoding.is_quantized and x.dtype == y.dtype
+                fits &= x.encoding.axis is None and y.encoding.axis is None
+                if strict and not self.rescales:
+                    fits = fits and x.encoding.offset == y.encoding.offset
+                    fits = fits and math.isclose(x.encoding.scale, y.encoding.scale, rel_tol=1e-6)
+                self.expect(fits or name == INDICES, name, x.encoding, f"{y.encoding}, as the output is")
+
+    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
+        source = call.operands[name].encoding
+        if not self.rescales or source == self.to:
+            return data
+        ratio = np.float32(source.scale) * (1 / np.float32(self.to.scale))
+        steps = xp.plus(xp.mul(xp.cast(data, "float32"), float(ratio)), float(-source.offset * ratio))
+        return xp.encode(steps, Encoding(self.to.dtype, 1, self.to.offset))
+
+    def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
+        return call.apply(self.op.kernel, Maths(xp.adapter, self.to), operands)

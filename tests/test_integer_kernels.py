@@ -1,0 +1,349 @@
+"""One-layer models beside the real LiteRT and TFLite Micro, byte for byte."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import refops
+from refops import Encoding, QTensor
+from tests.support.runtimes import RUNTIMES
+from tests.support.tensors import assert_same, host, random
+from tests.support.tflite_files import Model, one_layer
+
+S8, U8, S16 = "qasymm_s8", "qasymm_u8", "qsymm_s16"
+GATES = ("input", "forget", "cell", "output")
+
+
+class Draw:
+    """Hypothesis picks the structure, and a generator that it seeds picks the numbers."""
+
+    def __init__(self, data, runtime, *types):
+        self.data, self.runtime, self.micro = data, runtime, runtime == "tflite-micro"
+        self.type = self.one_of(*(name for name in types or (S8, U8, S16) if name != U8 or not self.micro))
+        self.seed = data.draw(st.integers(0, 2**32))
+        self.rng = np.random.default_rng(self.seed)
+        self.round_scales = self.one_of(False, False, True)  # they make exact ties
+
+    def one_of(self, *options):
+        return self.data.draw(st.sampled_from(options))
+
+    def size(self, low, high):
+        return self.data.draw(st.integers(low, high))
+
+    def scale(self, about, spread=2):
+        if self.round_scales:
+            return 2.0 ** round(math.log2(about) + self.rng.uniform(-spread, spread)) * self.rng.choice([1, 1, 0.75])
+        return about * 2 ** self.rng.uniform(-spread, spread)
+
+    def encoding(self, reach=4.0, dtype=None, spread=2):
+        dtype = dtype or self.type
+        offset = {S16: 0, S8: self.rng.integers(-128, 128), U8: self.rng.integers(0, 256)}[dtype]
+        return Encoding(dtype, self.scale(reach / (2**15 if dtype == S16 else 2**7), spread), offset)
+
+    def tensor(self, *shape, encoding=None, most=None):
+        """With `most`, codes lie within that many steps of real zero."""
+        encoding = encoding or self.encoding()
+        low, high = encoding.code_range
+        if most:
+            low, high = max(low, encoding.offset - most), min(high, encoding.offset + most)
+        return random(shape, encoding, int(self.rng.integers(2**32)), low, high)
+
+    def weighted(self, x_shape, shape, axis, terms):
+        """x, weights, bias and the output's encoding. Small codes go with multipliers above 1."""
+        most = self.one_of(None, None, 2)
+        x, per_axis = self.tensor(*x_shape, most=most), self.type != U8 and self.one_of(True, False)
+        scales = np.float32([self.scale(0.01) for _ in range(shape[axis])])
+        encoding = Encoding("qsymm_s8", scales, axis=axis) if per_axis else Encoding("qsymm_s8", scales[0])
+        weights = self.tensor(*shape, encoding=self.encoding(1) if self.type == U8 else encoding, most=most or 127)
+        scale = np.float32(x.encoding.scale) * np.float32(weights.encoding.scale)
+        reach = float(scale.mean()) * math.sqrt(terms) * (1 if most else 6000) * (256 if self.type == S16 else 1)
+        dtype = self.one_of("int64", "int64", "int32") if self.type == S16 else "int32"
+        bias = self.tensor(
+            shape[axis], encoding=Encoding(dtype, scale, axis=0 if per_axis else None), most=most or 9000
+        )
+        options = {"fusedActivationFunction": self.one_of(0, 0, 1, 2, 3)}
+        if self.type == S16:
+            options["quantizedBiasType"] = {"int32": 2, "int64": 4}[dtype]
+        absent = self.type != U8 and dtype == ("int64" if self.type == S16 else "int32") and self.size(0, 5) == 5
+        return x, weights, None if absent else bias, self.encoding(reach * (16 if most else 1)), options
+
+    def check(self, model):
+        network = refops.load_tflite(bytes(model))
+        if self.micro:
+            model.declare_shapes(network)
+        expected = RUNTIMES[self.runtime](bytes(model))(*model.values)
+        assert_same(host(network(*model.values, arithmetic=self.runtime)), expected)
+        if self.size(0, 7) == 0:  # compiling takes far longer than the rest
+            assert_same(host(network.compile("jax", self.runtime)(*model.values)), expected)
+
+
+def window(draw, dilation=True):
+    options = {"padding": draw.size(0, 1), "strideH": draw.size(1, 3), "strideW": draw.size(1, 2)}
+    return options | ({"dilationHFactor": draw.size(1, 2), "dilationWFactor": draw.size(1, 2)} if dilation else {})
+
+
+@given(data=st.data())
+def test_convolution(runtime, data):
+    draw = Draw(data, runtime)
+    shape = (draw.size(1, 9), draw.size(1, 3), draw.size(1, 4), draw.one_of(1, 3, 16, 130))
+    x, weights, bias, to, options = draw.weighted((2, 9, 8, shape[3]), shape, 0, math.prod(shape[1:]))
+    assume(bias is not None or draw.micro)
+    draw.check(one_layer("CONV_2D", [x], [weights, bias], to, **window(draw), **options))
+
+
+@given(data=st.data())
+def test_depthwise_convolution(runtime, data):
+    draw = Draw(data, runtime)
+    channels, multiplier = draw.size(1, 5), draw.size(1, 3)
+    shape = (1, draw.size(1, 3), draw.size(1, 4), channels * multiplier)
+    x, weights, bias, to, options = draw.weighted((2, 9, 8, channels), shape, 3, shape[1] * shape[2])
+    assume(bias is not None and options.pop("quantizedBiasType", 4) == 4)
+    options |= window(draw) | {"depthMultiplier": multiplier}
+    draw.check(one_layer("DEPTHWISE_CONV_2D", [x], [weights, bias], to, **options))
+
+
+@given(data=st.data())
+def test_transposed_convolution(runtime, data):
+    draw = Draw(data, runtime)
+    shape = (draw.size(1, 6), draw.size(1, 4), draw.size(1, 3), draw.one_of(1, 5, 200))
+    x, weights, bias, to, options = draw.weighted((2, 4, 5, shape[3]), shape, 0, shape[3] * 2)
+    assume(options.get("quantizedBiasType", 4) == 4 or not draw.micro)
+    options |= window(draw, dilation=False)
+    axes = zip((4, 5), (options["strideH"], options["strideW"]), shape[1:3], strict=True)
+    sizes = [(n - 1) * t + k if options["padding"] else n * t for n, t, k in axes]
+    model = Model()
+    operands = [[2, *sizes, shape[0]], weights, model.input(x), *[bias] * (bias is not None)]
+    model.add("TRANSPOSE_CONV", operands, to, **options)
+    draw.check(model)
+
+
+@given(data=st.data())
+def test_fully_connected(runtime, data):
+    draw = Draw(data, runtime)
+    shape = (draw.size(2, 40), draw.one_of(1, 7, 64, 1500))
+    x, weights, bias, to, options = draw.weighted((50, shape[1]), shape, 0, shape[1])
+    draw.check(one_layer("FULLY_CONNECTED", [x], [weights, bias], to, **options))
+
+
+def test_sums_beyond_float32(runtime):
+    x = QTensor(np.full((1, 4001), 127, np.int8), Encoding(S8, 1.0, -128))
+    weights = QTensor(np.full((8, 4001), 127, np.int8), Encoding("qsymm_s8", 1.0))
+    bias = QTensor(np.arange(8, dtype=np.int32) - 255 * 127 * 4001, Encoding("int32", 1.0))
+    y = refops.ops.FullyConnected(transpose_weights=True)(x, weights, bias, to=Encoding(S8, 1.0), arithmetic=runtime)
+    assert y.data.tolist() == [list(range(8))]
+
+
+@pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "BATCH_MATMUL"])
+@given(data=st.data())
+def test_every_bit_of_the_multiplier(runtime, kind, data):
+    """A sum of some 30 bits that crosses a tie, one unit at a time."""
+    draw = Draw(data, runtime, S8, *[U8] * (kind != "BATCH_MATMUL"))
+    x, w = (Encoding(draw.type, draw.scale(0.01), 128 * (draw.type == U8)) for _ in "xw")
+    to = Encoding(draw.type, x.scale * w.scale * draw.scale(2**22, 1), x.offset)
+    tie = round(100.5 * to.scale / (x.scale * w.scale))
+    codes, model = every_code(x).data.reshape(1, 256, 1, 1), Model()
+    if kind == "BATCH_MATMUL":  # which has no bias
+        rest = np.int8([127] * (tie // 127**2) + [tie % 127**2 // 127])
+        rows = np.concatenate([codes[0, :, 0], np.tile(rest, (256, 1))], axis=1)
+        operands = [model.input(QTensor(rows, x)), QTensor(np.int8([[1]] + [[127]] * len(rest)), w)]
+    else:
+        one = w.encode(np.full((1, 1) if kind == "FULLY_CONNECTED" else (1, 1, 1, 1), w.scale))
+        operands = [model.input(QTensor(codes, x)), one, QTensor(np.int32([tie]), Encoding("int32", x.scale * w.scale))]
+    if kind == "TRANSPOSE_CONV":
+        operands[:2] = [[1, 256, 1, 1], *operands[1::-1]]
+    options = {"strideH": 1, "strideW": 1} if "CONV" in kind else {}
+    model.add(kind, operands, to, **options | ({"depthMultiplier": 1} if "DEPTH" in kind else {}))
+    draw.check(model)
+
+
+@given(data=st.data())
+def test_batch_matmul(runtime, data):
+    draw = Draw(data, runtime, S8, S16)
+    inner, flip_x, flip_y = draw.one_of(1, 9, 600), draw.one_of(False, True), draw.one_of(False, True)
+    most = draw.one_of(None, 3)
+    x = draw.tensor(2, 1, *(5, inner)[:: -1 if flip_x else 1], most=most)
+    y = draw.tensor(1, 3, *(inner, 7)[:: -1 if flip_y else 1], most=most)
+    reach = x.encoding.scale * y.encoding.scale * (200 if draw.type == S8 else 2**15) if most else 8 * math.sqrt(inner)
+    draw.check(one_layer("BATCH_MATMUL", [x, y], [], draw.encoding(reach), adjX=flip_x, adjY=flip_y))
+
+
+@pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "PRELU"])
+@given(data=st.data())
+def test_two_operands(runtime, kind, data):
+    without = {"SQUARED_DIFFERENCE": (S8, S16) if runtime == "tflite-micro" else (S8,)}
+    draw = Draw(data, runtime, *without.get(kind, ()))
+    most = draw.one_of(None, None, 9)
+    x, shape = draw.tensor(2, 9, 11, 13, most=most), draw.one_of((2, 9, 11, 13), (13,), (9, 1, 1))
+    y = draw.tensor(
+        *shape, most=most, encoding=draw.encoding(dtype=S8) if (kind, draw.type) == ("PRELU", S16) else None
+    )
+    options = {"fusedActivationFunction": draw.size(0, 3)} if len(kind) == 3 else {}
+    if kind in ("ADD", "SUB"):
+        options["potScaleInt16"] = False
+    reach = 0.02 if most and kind == "MUL" and draw.type != S16 else 0.5 if most else 6
+    draw.check(one_layer(kind, [x, y], [], draw.encoding(reach), **options))
+
+
+@pytest.mark.parametrize("kind", ["ADD", "SUB"])
+@pytest.mark.parametrize("powers", [(-9, -12), (-11, -9), (-9, -9)])
+def test_sixteen_bits_in_powers_of_two(runtime, kind, powers):
+    x, y = (random((300,), Encoding(S16, 2.0**power), seed) for seed, power in enumerate(powers))
+    model = one_layer(kind, [x, y], [], Encoding(S16, 2**-9), potScaleInt16=True)
+    network = refops.load_tflite(bytes(model))
+    model.declare_shapes(network)
+    assert_same(host(network(x, y, arithmetic=runtime)), RUNTIMES[runtime](bytes(model))(*model.values))
+
+
+@pytest.mark.parametrize("kind", ["EQUAL", "GREATER", "LESS_EQUAL"])
+@given(data=st.data())
+def test_comparison(runtime, kind, data):
+    draw = Draw(data, runtime, S8, U8)
+    x, y = (draw.tensor(900, most=12, encoding=draw.encoding(0.4)) for _ in "xy")
+    draw.check(one_layer(kind, [x, y], [], "bool"))
+
+
+@pytest.mark.parametrize("kind", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
+@given(data=st.data())
+def test_pooling(runtime, kind, data):
+    draw = Draw(data, runtime)
+    x = draw.tensor(2, 9, 10, 5)
+    options = {
+        "filterHeight": draw.size(1, 9),
+        "filterWidth": draw.size(1, 8),
+        "fusedActivationFunction": draw.size(0, 3),
+    }
+    draw.check(one_layer(kind, [x], [], x.encoding, **window(draw, dilation=False), **options))
+
+
+@pytest.mark.parametrize("kind", ["MEAN", "SUM"])
+@given(data=st.data())
+def test_reduction(runtime, kind, data):
+    draw = Draw(data, runtime)
+    x, axes = draw.tensor(3, 7, draw.size(1, 9), 33), draw.one_of([1, 2], [-1], [0, 2], [2], [0, 1, 2, 3])
+    to = draw.one_of(x.encoding, draw.encoding(), draw.encoding(30))
+    draw.check(one_layer(kind, [x], [axes], to, keepDims=draw.one_of(False, True)))
+
+
+@given(data=st.data())
+def test_softmax(runtime, data):
+    draw = Draw(data, runtime)
+    x = draw.tensor(40, draw.one_of(1, 2, 10, 333), encoding=draw.encoding(8, spread=4))
+    outputs = {S8: [(S8, 2**-8, -128), (S16, 2**-16, -32768)], U8: [(U8, 2**-8, 0)], S16: [(S16, 2**-15, 0)]}
+    to = Encoding(*draw.one_of(*outputs[draw.type]))
+    draw.check(one_layer("SOFTMAX", [x], [], to, beta=draw.one_of(1.0, 0.3, 2.5)))
+
+
+def every_code(encoding):
+    low, high = encoding.code_range
+    return QTensor(np.arange(low, high + 1).astype(encoding.storage), encoding)
+
+
+@pytest.mark.parametrize("kind", ["LOGISTIC", "TANH"])
+@given(data=st.data())
+def test_sigmoids(runtime, kind, data):
+    draw = Draw(data, runtime)
+    eight_bits = (2**-8, -128) if kind == "LOGISTIC" else (2**-7, 0)
+    to = (
+        Encoding(S16, 2**-15)
+        if draw.type == S16
+        else Encoding(draw.type, eight_bits[0], eight_bits[1] + 128 * (draw.type == U8))
+    )
+    draw.check(one_layer(kind, [every_code(draw.encoding(8, spread=3))], [], to))
+
+
+@pytest.mark.parametrize("kind", ["RELU", "RELU6", "LEAKY_RELU", "HARD_SWISH"])
+@given(data=st.data())
+def test_relu_family(runtime, kind, data):
+    draw = Draw(data, runtime, *(S8, U8) * (kind == "HARD_SWISH"))
+    x = every_code(draw.encoding(6, spread=4 if kind == "HARD_SWISH" else 2))
+    to = x.encoding if draw.micro and kind == "RELU6" else draw.encoding(6)
+    options = {"alpha": draw.one_of(0.2, 0.01, 1.5, -0.25)} if kind == "LEAKY_RELU" else {}
+    draw.check(one_layer(kind, [x], [], to, **options))
+
+
+@given(data=st.data())
+def test_argmax(runtime, data):
+    draw = Draw(data, runtime, S8, U8)
+    x = draw.tensor(5, 6, 70, most=draw.one_of(None, 2))
+    draw.check(one_layer(draw.one_of("ARG_MAX", "ARG_MIN"), [x], [[draw.size(0, 2)]], "int32", outputType=2))
+
+
+@given(data=st.data())
+def test_l2_normalization(runtime, data):
+    draw = Draw(data, runtime, S8, U8)
+    x = draw.tensor(2, 3, 9, draw.one_of(1, 2, 17, 3000), most=draw.one_of(None, 1, 20))
+    draw.check(one_layer("L2_NORMALIZATION", [x], [], Encoding(draw.type, 2**-7, 128 * (draw.type == U8))))
+
+
+@given(data=st.data())
+def test_quantize_and_dequantize(runtime, data):
+    draw = Draw(data, runtime)
+    encoding = draw.encoding()
+    halves = np.float32(encoding.scale) * np.arange(-400, 400, dtype=np.float32) / 2
+    draw.check(one_layer("QUANTIZE", [halves], [], encoding))
+    draw.check(one_layer("DEQUANTIZE", [every_code(encoding)], [], "float32"))
+
+
+@pytest.mark.parametrize("types", [(S8, S8), (S8, U8), (U8, S8), (S16, S8), (S8, S16), (S16, S16)])
+@given(data=st.data())
+def test_requantize(runtime, types, data):
+    draw = Draw(data, runtime)
+    source, target = (draw.encoding(dtype=dtype) for dtype in types)
+    draw.check(one_layer("QUANTIZE", [every_code(source)], [], target))
+
+
+@given(data=st.data())
+def test_concatenation(runtime, data):
+    draw = Draw(data, runtime)
+    to = draw.encoding()
+    parts = [draw.tensor(90, n, encoding=None if draw.type == U8 and n else to) for n in (3, 1, 8)]
+    draw.check(one_layer("CONCATENATION", parts, [], to, axis=-1))
+
+
+@pytest.mark.parametrize("kind", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
+@given(data=st.data())
+def test_resize(runtime, kind, data):
+    draw = Draw(data, runtime, *[S8] * (runtime == "tflite-micro" and kind == "RESIZE_BILINEAR"))
+    # Enlarging by much more makes the runtimes' rounded ratio read past the input.
+    x, size = draw.tensor(2, draw.size(1, 12), draw.size(1, 33), 5), [draw.size(1, 40), draw.size(1, 44)]
+    options = draw.one_of({}, {"alignCorners": True}, {"halfPixelCenters": True})
+    draw.check(one_layer(kind, [x], [size], x.encoding, **options))
+
+
+@given(data=st.data())
+def test_sequence_lstm(runtime, data):
+    draw = Draw(data, runtime, *((S8, S16) if runtime == "tflite-micro" else (S8,)))
+    coupled, peephole, projection, norm = (not draw.micro and draw.one_of(False, True) for _ in range(4))
+    time_major, units, model = draw.one_of(False, True), draw.one_of(4, 19), Model()
+    outputs = units + 2 if projection and not peephole else units
+    x, state = draw.tensor(3, 6, 7), draw.encoding(1, spread=1)
+
+    def weights(*shape, dtype="qsymm_s8", reach=0.5):
+        return draw.tensor(*shape, encoding=Encoding(dtype, draw.scale(reach / (128 if len(shape) == 2 else 2**15))))
+
+    def bias(size):
+        return draw.tensor(size, encoding=Encoding("int64" if draw.type == S16 else "int32", 1e-4), most=5000)
+
+    def gates(make, present=True, names=GATES):
+        return [make() if present and not (coupled and gate == "input") else None for gate in names]
+
+    operands = [
+        model.input(x),
+        *gates(lambda: weights(units, 7)),
+        *gates(lambda: weights(units, outputs)),
+        *gates(lambda: weights(units, dtype=S16), peephole, ("input", "forget", "output")),
+        *gates(lambda: bias(units)),
+        *([weights(outputs, units), draw.one_of(None, bias(outputs))] if projection else [None, None]),
+        model.tensor(state, (x.shape[time_major], outputs), isVariable=True),
+        model.tensor(Encoding(S16, 2.0 ** draw.size(-14, -9)), (x.shape[time_major], units), isVariable=True),
+        *gates(lambda: weights(units, dtype=S16, reach=1), norm),
+    ]
+    inner = [model.tensor(Encoding(S16, draw.scale(2**-12, 1)), [0]) for _ in GATES]
+    inner.append(model.tensor(draw.encoding(1, spread=1) if projection else state, [0]))
+    options = {"cellClip": draw.one_of(0.0, 0.7, 10.0), "projClip": draw.one_of(0.0, 0.4) * projection}
+    kind = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    model.add(kind, operands, state, inner, fusedActivationFunction=4, timeMajor=time_major, **options)
+    draw.check(model)

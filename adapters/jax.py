@@ -19,6 +19,8 @@ _OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # else all layers' sums are allocated at once
 }
+# Without its expander a barrier lasts long enough to end a fusion. Loops that are made one kernel cannot hold one.
+_SKIPPED_PASSES = ("cse_barrier_expander", "small-while-loop-hoisting")
 
 with jax.ensure_compile_time_eval():
     _NOT_TRACING = get_opaque_trace_state()
@@ -64,10 +66,9 @@ class JaxAdapter(Adapter):
     def compile(self, function: Function, *, threaded: bool = True) -> Function:
         def traced(*arguments: Any) -> Any:
             with jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
-                return function(*arguments)
+                return _with_automatic_sharding(function, arguments)
 
-        # Without its expander, a barrier lasts long enough to end a fusion.
-        skipped = ["cse_barrier_expander", *["cpu-parallel-task-assigner"] * (not threaded)]
+        skipped = [*_SKIPPED_PASSES, *["cpu-parallel-task-assigner"] * (not threaded)]
         options = _OPTIONS | {"xla_disable_hlo_passes": ",".join(skipped)}
         alone = jax.jit(traced, compiler_options=options)
         # Inside a user's function the options are theirs, and XLA must not fold their constants into ours.
@@ -97,6 +98,9 @@ class JaxAdapter(Adapter):
         # A product and this zero fuse into one instruction that just rounds the product.
         return x + lax.optimization_barrier(np.float32(0))
 
+    def sqrt(self, x: Array) -> Array:
+        return self.fence(jnp.sqrt(x))
+
     def divide(self, x: Array, y: Array) -> Array:
         # XLA takes the reciprocal of any divisor that is broadcast, so make it depend on the dividend.
         x = self.fence(x)
@@ -118,7 +122,7 @@ class JaxAdapter(Adapter):
     def scan(
         self, step: Callable[[Arrays, Array], tuple[Arrays, Arrays]], carry: Arrays, xs: Array
     ) -> tuple[Arrays, Arrays]:
-        return lax.scan(step, carry, xs)
+        return lax.scan(step, tuple(map(_typed_like, step(carry, xs[0])[0], carry)), xs)
 
     def scatter(self, x: Array, rows: Array, updates: Array, ufunc: str | None) -> Array:
         method = {None: "set", "maximum": "max", "minimum": "min"}.get(ufunc) or str(ufunc)
@@ -142,6 +146,16 @@ class JaxAdapter(Adapter):
         return lax.pad(x, jnp.asarray(value, x.dtype), [(before, after, 0) for before, after in padding])
 
 
+def _with_automatic_sharding(function: Callable[..., Any], arguments: Any) -> Any:
+    """Explicit sharding would ask each reshape of a kernel how to shard its result. Leave that to the compiler."""
+    for x in jax.tree.leaves(arguments):
+        mesh = jax.typeof(x).sharding.mesh
+        if mesh.explicit_axes:
+            with jax.sharding.use_abstract_mesh(mesh):
+                return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=jax.P())(*arguments)
+    return function(*arguments)
+
+
 def _loop(
     step: Callable[[Array, Callable[[Array, int], Array]], Array], carry: Array, length: int, terms: int
 ) -> Array:
@@ -162,10 +176,17 @@ def _loop(
         return carry
 
     if looped:
-        carry = lax.fori_loop(0, looped // size, one_pass, carry)
+        carry = lax.fori_loop(
+            0, looped // size, one_pass, _typed_like(step(carry, functools.partial(index, key=0)), carry)
+        )
     for i in range(looped, length):
         carry = step(carry, functools.partial(index, key=i))
     return carry
+
+
+def _typed_like(later: Array, first: Array) -> Array:
+    """A loop's carry must start out sharded as it will end. The compiler drops what `later` would cost."""
+    return jnp.where(True, first, lax.stop_gradient(later))
 
 
 @functools.cache

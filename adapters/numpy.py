@@ -13,7 +13,8 @@ from refops.adapter import Adapter, Array, Arrays
 
 
 class NumpyAdapter(Adapter):
-    piece = 2**17
+    piece = 2**18
+    cache = 2**21  # calls on small arrays hold the interpreter's lock, and large layers are cut into pieces anyway
 
     def dtype(self, name: str) -> Any:
         return _dtype(name)
@@ -36,8 +37,17 @@ class NumpyAdapter(Adapter):
     def divide(self, x: Array, y: Array) -> Array:
         return x / y
 
+    def sqrt(self, x: Array) -> Array:
+        return np.sqrt(x)
+
+    def exp(self, x: Array) -> Array:
+        return np.exp(x, dtype=np.float64).astype(np.float32)  # the float32 one is up to 2.5 ulp off
+
     def high_multiply(self, a: Array, b: Array) -> Array:
-        return (np.multiply(a, b, dtype=np.int64) + 2**30 >> 31).astype(np.int32)
+        product = a.astype(np.int64) * b.astype(np.int64)
+        product += 2**30
+        product >>= 31
+        return product.astype(np.int32)
 
     def ordered_sum(self, x: Array, axis: int) -> Array:
         if x.size == x.shape[axis]:  # a reduction of one column would be pairwise

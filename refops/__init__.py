@@ -1,7 +1,8 @@
 """Arm NN's CPU reference workloads, byte for byte, on NumPy and JAX."""
 
-from refops import ops
+from refops import ops, testing
 from refops.adapter import Adapter
+from refops.comparison import compare, quantization_error
 from refops.errors import RefopsError
 from refops.handle import TensorHandle
 from refops.network import Network, NetworkBuilder, Runner
@@ -23,6 +24,9 @@ __all__ = [
     "TensorHandle",
     "TensorInfo",
     "Workload",
+    "compare",
     "load_tflite",
     "ops",
+    "quantization_error",
+    "testing",
 ]

@@ -114,6 +114,14 @@ class Adapter:
         x, y = (self.xp.asarray(v, dtype=self.xp.float32) if isinstance(v, int | float) else v for v in (x, y))
         return x / y
 
+    def sqrt(self, x: Array) -> Array:
+        """A correctly rounded root, which PyTorch's own float32 one is not. It merges with no division."""
+        return self.astype(self.xp.sqrt(self.astype(x, "float64")), "float32")
+
+    def exp(self, x: Array) -> Array:
+        """As near to the C library's as it can be had."""
+        return self.xp.exp(x)
+
     def high_multiply(self, a: Array, b: Array) -> Array:
         """⌊a·b / 2^31 + 1/2⌋ of int32 arrays, from their 16-bit halves."""
         a_high, a_low, b_high, b_low = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF

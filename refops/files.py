@@ -13,15 +13,20 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch path, alone in a folder of its own, that takes the place of `path` if all goes well."""
+def replacing(path: PathLike, *, folder: bool = False) -> Iterator[Path]:
+    """A scratch path, alone in a folder of its own, that takes the place of `path` if all goes well.
+
+    With `folder`, a folder at `path` is replaced with all that it holds.
+    """
     target = Path(path).resolve()
     if target.exists() and not (target.is_file() or target.is_dir()):
         raise RefopsError(f"cannot write {path}: it is not a regular file")
     try:
-        with tempfile.TemporaryDirectory(prefix=".refops-", dir=target.parent) as folder:
-            yield Path(folder, "new")
-            Path(folder, "new").replace(target)
+        with tempfile.TemporaryDirectory(prefix=".refops-", dir=target.parent) as scratch:
+            yield Path(scratch, "new")
+            if folder and target.is_dir():
+                target.replace(Path(scratch, "old"))
+            Path(scratch, "new").replace(target)
     except OSError as error:
         raise RefopsError(f"cannot write {path}: {error.strerror or error}") from error
 

@@ -1,5 +1,6 @@
 """Plain-text tables."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -13,6 +14,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [[heading.removeprefix(">") for heading in headings], *([printable(cell) for cell in row] for row in rows)]
     formats = [f"{'>' if h[0] == '>' else '<'}{max(len(line[i]) for line in lines)}" for i, h in enumerate(headings)]
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
+
+
+def as_file_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "_", name)
 
 
 def shortened(name: str, length: int = 48) -> str:

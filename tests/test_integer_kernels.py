@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import refops
 from refops import Encoding, QTensor
+from tests.support.drawing import Draw
 from tests.support.runtimes import RUNTIMES
 from tests.support.tensors import assert_same, host, random
 from tests.support.tflite_files import Model, one_layer
@@ -17,39 +18,10 @@ S8, U8, S16 = "qasymm_s8", "qasymm_u8", "qsymm_s16"
 GATES = ("input", "forget", "cell", "output")
 
 
-class Draw:
-    """Hypothesis picks the structure, and a generator that it seeds picks the numbers."""
-
+class Layer(Draw):
     def __init__(self, data, runtime, *types):
-        self.data, self.runtime, self.micro = data, runtime, runtime == "tflite-micro"
-        self.type = self.one_of(*(name for name in types or (S8, U8, S16) if name != U8 or not self.micro))
-        self.seed = data.draw(st.integers(0, 2**32))
-        self.rng = np.random.default_rng(self.seed)
-        self.round_scales = self.one_of(False, False, True)  # they make exact ties
-
-    def one_of(self, *options):
-        return self.data.draw(st.sampled_from(options))
-
-    def size(self, low, high):
-        return self.data.draw(st.integers(low, high))
-
-    def scale(self, about, spread=2):
-        if self.round_scales:
-            return 2.0 ** round(math.log2(about) + self.rng.uniform(-spread, spread)) * self.rng.choice([1, 1, 0.75])
-        return about * 2 ** self.rng.uniform(-spread, spread)
-
-    def encoding(self, reach=4.0, dtype=None, spread=2):
-        dtype = dtype or self.type
-        offset = {S16: 0, S8: self.rng.integers(-128, 128), U8: self.rng.integers(0, 256)}[dtype]
-        return Encoding(dtype, self.scale(reach / (2**15 if dtype == S16 else 2**7), spread), offset)
-
-    def tensor(self, *shape, encoding=None, most=None):
-        """With `most`, codes lie within that many steps of real zero."""
-        encoding = encoding or self.encoding()
-        low, high = encoding.code_range
-        if most:
-            low, high = max(low, encoding.offset - most), min(high, encoding.offset + most)
-        return random(shape, encoding, int(self.rng.integers(2**32)), low, high)
+        self.runtime, self.micro = runtime, runtime == "tflite-micro"
+        super().__init__(data, [name for name in types or (S8, U8, S16) if name != U8 or not self.micro])
 
     def weighted(self, x_shape, shape, axis, terms):
         """x, weights, bias and the output's encoding. Small codes go with multipliers above 1."""
@@ -87,7 +59,7 @@ def window(draw, dilation=True):
 
 @given(data=st.data())
 def test_convolution(runtime, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     shape = (draw.size(1, 9), draw.size(1, 3), draw.size(1, 4), draw.one_of(1, 3, 16, 130))
     x, weights, bias, to, options = draw.weighted((2, 9, 8, shape[3]), shape, 0, math.prod(shape[1:]))
     assume(bias is not None or draw.micro)
@@ -96,7 +68,7 @@ def test_convolution(runtime, data):
 
 @given(data=st.data())
 def test_depthwise_convolution(runtime, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     channels, multiplier = draw.size(1, 5), draw.size(1, 3)
     shape = (1, draw.size(1, 3), draw.size(1, 4), channels * multiplier)
     x, weights, bias, to, options = draw.weighted((2, 9, 8, channels), shape, 3, shape[1] * shape[2])
@@ -107,7 +79,7 @@ def test_depthwise_convolution(runtime, data):
 
 @given(data=st.data())
 def test_transposed_convolution(runtime, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     shape = (draw.size(1, 6), draw.size(1, 4), draw.size(1, 3), draw.one_of(1, 5, 200))
     x, weights, bias, to, options = draw.weighted((2, 4, 5, shape[3]), shape, 0, shape[3] * 2)
     assume(options.get("quantizedBiasType", 4) == 4 or not draw.micro)
@@ -122,7 +94,7 @@ def test_transposed_convolution(runtime, data):
 
 @given(data=st.data())
 def test_fully_connected(runtime, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     shape = (draw.size(2, 40), draw.one_of(1, 7, 64, 1500))
     x, weights, bias, to, options = draw.weighted((50, shape[1]), shape, 0, shape[1])
     draw.check(one_layer("FULLY_CONNECTED", [x], [weights, bias], to, **options))
@@ -140,7 +112,7 @@ def test_sums_beyond_float32(runtime):
 @given(data=st.data())
 def test_every_bit_of_the_multiplier(runtime, kind, data):
     """A sum of some 30 bits that crosses a tie, one unit at a time."""
-    draw = Draw(data, runtime, S8, *[U8] * (kind != "BATCH_MATMUL"))
+    draw = Layer(data, runtime, S8, *[U8] * (kind != "BATCH_MATMUL"))
     x, w = (Encoding(draw.type, draw.scale(0.01), 128 * (draw.type == U8)) for _ in "xw")
     to = Encoding(draw.type, x.scale * w.scale * draw.scale(2**22, 1), x.offset)
     tie = round(100.5 * to.scale / (x.scale * w.scale))
@@ -161,7 +133,7 @@ def test_every_bit_of_the_multiplier(runtime, kind, data):
 
 @given(data=st.data())
 def test_batch_matmul(runtime, data):
-    draw = Draw(data, runtime, S8, S16)
+    draw = Layer(data, runtime, S8, S16)
     inner, flip_x, flip_y = draw.one_of(1, 9, 600), draw.one_of(False, True), draw.one_of(False, True)
     most = draw.one_of(None, 3)
     x = draw.tensor(2, 1, *(5, inner)[:: -1 if flip_x else 1], most=most)
@@ -174,7 +146,7 @@ def test_batch_matmul(runtime, data):
 @given(data=st.data())
 def test_two_operands(runtime, kind, data):
     without = {"SQUARED_DIFFERENCE": (S8, S16) if runtime == "tflite-micro" else (S8,)}
-    draw = Draw(data, runtime, *without.get(kind, ()))
+    draw = Layer(data, runtime, *without.get(kind, ()))
     most = draw.one_of(None, None, 9)
     x, shape = draw.tensor(2, 9, 11, 13, most=most), draw.one_of((2, 9, 11, 13), (13,), (9, 1, 1))
     y = draw.tensor(
@@ -200,7 +172,7 @@ def test_sixteen_bits_in_powers_of_two(runtime, kind, powers):
 @pytest.mark.parametrize("kind", ["EQUAL", "GREATER", "LESS_EQUAL"])
 @given(data=st.data())
 def test_comparison(runtime, kind, data):
-    draw = Draw(data, runtime, S8, U8)
+    draw = Layer(data, runtime, S8, U8)
     x, y = (draw.tensor(900, most=12, encoding=draw.encoding(0.4)) for _ in "xy")
     draw.check(one_layer(kind, [x, y], [], "bool"))
 
@@ -208,7 +180,7 @@ def test_comparison(runtime, kind, data):
 @pytest.mark.parametrize("kind", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
 @given(data=st.data())
 def test_pooling(runtime, kind, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     x = draw.tensor(2, 9, 10, 5)
     options = {
         "filterHeight": draw.size(1, 9),
@@ -221,7 +193,7 @@ def test_pooling(runtime, kind, data):
 @pytest.mark.parametrize("kind", ["MEAN", "SUM"])
 @given(data=st.data())
 def test_reduction(runtime, kind, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     x, axes = draw.tensor(3, 7, draw.size(1, 9), 33), draw.one_of([1, 2], [-1], [0, 2], [2], [0, 1, 2, 3])
     to = draw.one_of(x.encoding, draw.encoding(), draw.encoding(30))
     draw.check(one_layer(kind, [x], [axes], to, keepDims=draw.one_of(False, True)))
@@ -229,7 +201,7 @@ def test_reduction(runtime, kind, data):
 
 @given(data=st.data())
 def test_softmax(runtime, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     x = draw.tensor(40, draw.one_of(1, 2, 10, 333), encoding=draw.encoding(8, spread=4))
     outputs = {S8: [(S8, 2**-8, -128), (S16, 2**-16, -32768)], U8: [(U8, 2**-8, 0)], S16: [(S16, 2**-15, 0)]}
     to = Encoding(*draw.one_of(*outputs[draw.type]))
@@ -244,7 +216,7 @@ def every_code(encoding):
 @pytest.mark.parametrize("kind", ["LOGISTIC", "TANH"])
 @given(data=st.data())
 def test_sigmoids(runtime, kind, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     eight_bits = (2**-8, -128) if kind == "LOGISTIC" else (2**-7, 0)
     to = (
         Encoding(S16, 2**-15)
@@ -257,7 +229,7 @@ def test_sigmoids(runtime, kind, data):
 @pytest.mark.parametrize("kind", ["RELU", "RELU6", "LEAKY_RELU", "HARD_SWISH"])
 @given(data=st.data())
 def test_relu_family(runtime, kind, data):
-    draw = Draw(data, runtime, *(S8, U8) * (kind == "HARD_SWISH"))
+    draw = Layer(data, runtime, *(S8, U8) * (kind == "HARD_SWISH"))
     x = every_code(draw.encoding(6, spread=4 if kind == "HARD_SWISH" else 2))
     to = x.encoding if draw.micro and kind == "RELU6" else draw.encoding(6)
     options = {"alpha": draw.one_of(0.2, 0.01, 1.5, -0.25)} if kind == "LEAKY_RELU" else {}
@@ -266,21 +238,21 @@ def test_relu_family(runtime, kind, data):
 
 @given(data=st.data())
 def test_argmax(runtime, data):
-    draw = Draw(data, runtime, S8, U8)
+    draw = Layer(data, runtime, S8, U8)
     x = draw.tensor(5, 6, 70, most=draw.one_of(None, 2))
     draw.check(one_layer(draw.one_of("ARG_MAX", "ARG_MIN"), [x], [[draw.size(0, 2)]], "int32", outputType=2))
 
 
 @given(data=st.data())
 def test_l2_normalization(runtime, data):
-    draw = Draw(data, runtime, S8, U8)
+    draw = Layer(data, runtime, S8, U8)
     x = draw.tensor(2, 3, 9, draw.one_of(1, 2, 17, 3000), most=draw.one_of(None, 1, 20))
     draw.check(one_layer("L2_NORMALIZATION", [x], [], Encoding(draw.type, 2**-7, 128 * (draw.type == U8))))
 
 
 @given(data=st.data())
 def test_quantize_and_dequantize(runtime, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     encoding = draw.encoding()
     halves = np.float32(encoding.scale) * np.arange(-400, 400, dtype=np.float32) / 2
     draw.check(one_layer("QUANTIZE", [halves], [], encoding))
@@ -290,14 +262,14 @@ def test_quantize_and_dequantize(runtime, data):
 @pytest.mark.parametrize("types", [(S8, S8), (S8, U8), (U8, S8), (S16, S8), (S8, S16), (S16, S16)])
 @given(data=st.data())
 def test_requantize(runtime, types, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     source, target = (draw.encoding(dtype=dtype) for dtype in types)
     draw.check(one_layer("QUANTIZE", [every_code(source)], [], target))
 
 
 @given(data=st.data())
 def test_concatenation(runtime, data):
-    draw = Draw(data, runtime)
+    draw = Layer(data, runtime)
     to = draw.encoding()
     parts = [draw.tensor(90, n, encoding=None if draw.type == U8 and n else to) for n in (3, 1, 8)]
     draw.check(one_layer("CONCATENATION", parts, [], to, axis=-1))
@@ -306,7 +278,7 @@ def test_concatenation(runtime, data):
 @pytest.mark.parametrize("kind", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
 @given(data=st.data())
 def test_resize(runtime, kind, data):
-    draw = Draw(data, runtime, *[S8] * (runtime == "tflite-micro" and kind == "RESIZE_BILINEAR"))
+    draw = Layer(data, runtime, *[S8] * (runtime == "tflite-micro" and kind == "RESIZE_BILINEAR"))
     # Enlarging by much more makes the runtimes' rounded ratio read past the input.
     x, size = draw.tensor(2, draw.size(1, 12), draw.size(1, 33), 5), [draw.size(1, 40), draw.size(1, 44)]
     options = draw.one_of({}, {"alignCorners": True}, {"halfPixelCenters": True})
@@ -315,7 +287,7 @@ def test_resize(runtime, kind, data):
 
 @given(data=st.data())
 def test_sequence_lstm(runtime, data):
-    draw = Draw(data, runtime, *((S8, S16) if runtime == "tflite-micro" else (S8,)))
+    draw = Layer(data, runtime, *((S8, S16) if runtime == "tflite-micro" else (S8,)))
     coupled, peephole, projection, norm = (not draw.micro and draw.one_of(False, True) for _ in range(4))
     time_major, units, model = draw.one_of(False, True), draw.one_of(4, 19), Model()
     outputs = units + 2 if projection and not peephole else units

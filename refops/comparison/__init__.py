@@ -1,0 +1,17 @@
+"""Finding the layer where a device, or a quantized model, goes wrong."""
+
+from refops.comparison.causes import Cause
+from refops.comparison.device import Comparison, TensorComparison, compare
+from refops.comparison.difference import Difference
+from refops.comparison.noise import LayerNoise, NoiseReport, quantization_error
+
+__all__ = [
+    "Cause",
+    "Comparison",
+    "Difference",
+    "LayerNoise",
+    "NoiseReport",
+    "TensorComparison",
+    "compare",
+    "quantization_error",
+]

@@ -2,7 +2,7 @@
 
 import difflib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -84,10 +84,17 @@ class Graph:
                 raise refusal("a name", repr(name), f"that of a tensor, such as {near[0]!r}")
         return tuple(self.tensors[name] for name in names)
 
-    def needed_for(self, wanted: Sequence[NamedTensor]) -> list[Layer]:
-        needed, layers = {y.name for y in wanted}, []
-        for layer in reversed(self.layers):
-            if any(y.name in needed for y in layer.outputs):
-                layers.append(layer)
-                needed.update(x.name for x in layer.inputs)
-        return layers[::-1]
+    @cached_property
+    def producers(self) -> dict[str, int]:
+        """For each computed tensor, its layer's position."""
+        return {y.name: i for i, layer in enumerate(self.layers) for y in layer.outputs}
+
+    def needed_for(self, wanted: Sequence[NamedTensor], given: Container[str] = ()) -> list[Layer]:
+        """The layers that lead to some tensors, going back no further than the tensors that are `given`."""
+        waiting, found = [y.name for y in wanted], set[int]()
+        while waiting:
+            position = self.producers.get(waiting.pop())
+            if position is not None and position not in found:
+                found.add(position)
+                waiting += [x.name for x in self.layers[position].inputs if x.name not in given]
+        return [self.layers[position] for position in sorted(found)]

@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class Network:
             data.flags.writeable = False
         self._prepared: dict[tuple[Adapter, str], dict[Any, Array]] = {}
         self._plans: dict[Any, Plan] = {}
+        self._parts: dict[Any, Network] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Network, (self._graph, self._outputs, self._constants, self._required)
@@ -101,6 +102,21 @@ class Network:
         outputs = self._graph.find(names)
         expect(outputs, "names", "empty", "one tensor or more")
         return Network(self._graph, outputs, self._constants, self._required)
+
+    def part(self, name: str, given: Container[str]) -> "Network":
+        """The layers that compute one tensor from the nearest of those that are `given`, which become inputs."""
+        (output,) = self._graph.find([name])
+        layers = self._graph.needed_for([output], given)
+        key = name, *(layer.guid for layer in layers)
+        if key not in self._parts:
+            inside = {y.name for layer in layers for y in layer.outputs}
+            operands = {x.name: x for layer in layers for x in layer.inputs if x.name not in inside}.values()
+            sides = (tuple(x for x in operands if (x.name in self._constants) == side) for side in (False, True))
+            graph = Graph(next(sides), next(sides), tuple(layers))
+            part = Network(graph, (output,), {x.name: self._constants[x.name] for x in graph.constants}, {})
+            part._prepared = self._prepared
+            self._parts[key] = part
+        return self._parts[key]
 
     def plan(self, adapter: Adapter, arithmetic: str, wanted: tuple[NamedTensor, ...] | None = None) -> Plan:
         expect(isinstance(arithmetic, str), "arithmetic", arithmetic, "a name")

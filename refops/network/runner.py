@@ -20,7 +20,8 @@ from refops.storage.tensor import stored_values, with_sample_axis, wrap
 if TYPE_CHECKING:
     from refops.network.network import Network
 
-_MOST_SAMPLES = 32  # at a time on one thread
+_MOST_SAMPLES = 32  # in a compiled group, as a short one is padded
+_WORTH_A_THREAD = 2**17  # elements
 
 
 class Runner:
@@ -34,10 +35,8 @@ class Runner:
         self._plan = network.plan(backends.named(backend), arithmetic)
         self._callback: DebugCallback | None = None
         layers = [stage.layer for stage in self._plan.program.stages]
-        largest = max(
-            (x.info.size for x in (*network.inputs, *(y for layer in layers for y in layer.outputs))), default=1
-        )
-        self._group = 2 ** int(math.log2(min(max(self._plan.adapter.cache // max(largest, 1), 1), _MOST_SAMPLES)))
+        tensors = (*network.inputs, *(y for layer in layers for y in layer.outputs))
+        self._largest = max([1, *(x.info.size for x in tensors)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self.network, self.backend, self.arithmetic)
@@ -69,9 +68,7 @@ class Runner:
         Samples go through a few at a time, on all cores, so a memory-mapped input is never held whole.
         For Dask arrays the result is lazy.
         """
-        arrays = self.network.each_input(_samples, inputs)
-        counts = {x.shape[0] for x in arrays}
-        expect(len(counts) == 1, "the number of samples", sorted(counts), "the same for every input, of one or more")
+        arrays = self.sample_arrays(inputs)
         if any(map(array_api_compat.is_dask_array, arrays)):
             results = importlib.import_module("refops.adapters.dask").map_blocks(self, arrays)
         elif (library := backends.common(arrays)).is_tracing():
@@ -82,16 +79,25 @@ class Runner:
         outputs = zip(results, self.network.outputs, strict=True)
         return _packed([wrap(y, with_sample_axis(to.encoding)) for y, to in outputs])
 
+    def sample_arrays(self, inputs: Sequence[Tensor]) -> list[Array]:
+        """The arrays of `map`'s inputs, checked but not read."""
+        arrays = self.network.each_input(_samples, inputs)
+        counts = {x.shape[0] for x in arrays}
+        expect(len(counts) == 1, "the number of samples", sorted(counts), "the same for every input, of one or more")
+        return arrays
+
     def map_on_host(self, arrays: Sequence[Array]) -> Arrays:
         """`map`, from NumPy arrays to stored values."""
-        count, group, adapter = len(arrays[0]), self._group, self._plan.adapter
+        count, adapter = len(arrays[0]), self._plan.adapter
+        group = max(adapter.cache // self._largest, 1)
         outputs = tuple(np.empty((count, *y.shape), y.info.dtype) for y in self.network.outputs)
         observed = bool(self._callback or profiler.this_thread.profilers)
         if observed:
             group = 1
         elif not adapter.compiles:
-            group = max(1, min(group, math.ceil(count / threads.available())))
+            group = max(1, min(group, max(math.ceil(count / threads.available()), _WORTH_A_THREAD // self._largest)))
         elif count:
+            group = 2 ** int(math.log2(min(group, _MOST_SAMPLES)))
             self._plan.warm_up((group,), threaded=False)
 
         def work(start: int) -> None:

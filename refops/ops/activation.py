@@ -47,7 +47,7 @@ _FUNCTIONS: dict[str, Callable[[Maths, Array, Any, Any], Array]] = {
     "soft_relu": lambda xp, x, a, b: xp.logaddexp(xp.zeros_like(x), x),
     "leaky_relu": lambda xp, x, a, b: xp.where(x > 0, x, xp.mul(a, x)),
     "abs": lambda xp, x, a, b: abs(x),
-    "sqrt": lambda xp, x, a, b: xp.root(x),
+    "sqrt": lambda xp, x, a, b: xp.sqrt(x),
     "square": lambda xp, x, a, b: xp.mul(x, x),
     "elu": lambda xp, x, a, b: xp.where(x >= 0, x, xp.mul(a, xp.exp(xp.clip(x, -math.inf, 0.0)) - 1)),
     "hard_swish": lambda xp, x, a, b: xp.div(xp.mul(x, xp.clip(x + 3, 0.0, 6.0)), 6.0),
@@ -129,6 +129,10 @@ class Prelu(Pointwise):
 class _Exponentials(Operator):
     beta: Finite = 1.0
     axis: int = -1
+
+    @property
+    def uses_libm(self) -> bool:
+        return True
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         axis_of(self.axis, x.shape)

@@ -25,10 +25,17 @@ class _Convolution(Spatial):
     def window(self, size: Shape) -> Window:
         return Window.of(size, self.stride, self.dilation, self.padding)
 
-    def output(self, x: TensorInfo, size: Shape, channels: int, bias: TensorInfo | None) -> Shape:
+    def size(self, weights: TensorInfo) -> Shape:
+        return weights.shape[1:3]
+
+    def interior(self, call: Call) -> tuple[slice, ...]:
+        x, weights, *_ = call.inputs
+        return self.join(slice(None), self.window(self.size(weights)).interior(self.split(x)[1]), slice(None))
+
+    def output(self, x: TensorInfo, weights: TensorInfo, channels: int, bias: TensorInfo | None) -> Shape:
         batch, sizes, _ = self.split(x)
         check_bias(bias, channels)
-        return self.join(batch, self.window(size).outputs(sizes), channels)
+        return self.join(batch, self.window(self.size(weights)).outputs(sizes), channels)
 
 
 def _check_weights(holds: object, weights: TensorInfo, expected: str) -> None:
@@ -50,7 +57,7 @@ class Convolution2d(_Convolution):
     def infer_shape(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> Shape:
         *_, channels = self.split(x)
         _check_weights(weights.ndim == 4, weights, "rank 4")
-        outputs, size, inputs = self.split(weights)
+        outputs, _, inputs = self.split(weights)
         expect(
             channels % self.groups == outputs % self.groups == 0,
             "groups",
@@ -58,10 +65,13 @@ class Convolution2d(_Convolution):
             f"a divisor of {channels} and {outputs} channels",
         )
         _check_weights(inputs * self.groups == channels, weights, f"{channels // self.groups} input channels")
-        return self.output(x, size, outputs, bias)
+        return self.output(x, weights, outputs, bias)
+
+    def size(self, weights: TensorInfo) -> Shape:
+        return self.split(weights)[1]
 
     def batch(self, call: Call) -> Batch:
-        window = self.window(self.split(call.inputs[1])[1])
+        window = self.window(self.size(call.inputs[1]))
         pointwise = window == Window.of((1, 1)) and not self.channels_first
         return Batch(3 if pointwise else 1)
 
@@ -97,7 +107,7 @@ class DepthwiseConvolution2d(_Convolution):
         *_, channels = self.split(x)
         fits = weights.ndim == 4 and weights.shape[0] == 1 and math.gcd(weights.shape[3], channels) == channels
         _check_weights(fits, weights, f"(1, height, width, a multiple of {channels} channels)")
-        return self.output(x, weights.shape[1:3], weights.shape[3], bias)
+        return self.output(x, weights, weights.shape[3], bias)
 
     @channels_last
     def kernel(self, xp: Maths, x: Array, weights: Array, bias: Array | None = None) -> Array:
@@ -120,7 +130,10 @@ class Convolution3d(_Convolution):
         *_, channels = self.split(x)
         fits = weights.ndim == 5 and weights.shape[3] == channels
         _check_weights(fits, weights, f"(depth, height, width, {channels} input channels, outputs)")
-        return self.output(x, weights.shape[:3], weights.shape[4], bias)
+        return self.output(x, weights, weights.shape[4], bias)
+
+    def size(self, weights: TensorInfo) -> Shape:
+        return weights.shape[:3]
 
     @channels_last
     def kernel(self, xp: Maths, x: Array, weights: Array, bias: Array | None = None) -> Array:

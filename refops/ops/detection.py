@@ -34,6 +34,10 @@ class DetectionPostProcess(Operator):
     use_regular_nms: bool = False
 
     @property
+    def uses_libm(self) -> bool:
+        return True
+
+    @property
     def rows(self) -> int:
         return self.max_detections * self.max_classes_per_detection
 

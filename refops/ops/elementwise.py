@@ -42,6 +42,10 @@ class ElementwiseBinary(_Binary):
     def keeps_integers(self) -> bool:
         return True
 
+    @property
+    def uses_libm(self) -> bool:
+        return self.operation == "power"
+
     def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
         shared = holding([x.encoding for x in operands.values()])
         return (shared if self.moves or not shared.is_quantized else FLOAT32,)
@@ -130,10 +134,8 @@ class ElementwiseUnary(Pointwise):
         match self.operation:
             case "neg":
                 return -x
-            case "sqrt":
-                return xp.root(x)
             case "rsqrt":
-                return xp.div(1.0, xp.root(x))
+                return xp.div(1.0, xp.sqrt(x))
         return getattr(xp, self.operation)(x)
 
 

@@ -92,7 +92,7 @@ def _standardized(xp: Maths, a: Array) -> Array:
     """In one pass, as Arm NN does it, so the variance can round to zero or below."""
     mean, squares = (xp.div(xp.total(v, [-1], keepdims=True), float(a.shape[-1])) for v in (a, xp.mul(a, a)))
     variance = squares - xp.mul(mean, mean)
-    return xp.mul(a - mean, xp.div(1.0, xp.root(xp.where(variance <= 0, 1e-8, variance))))
+    return xp.mul(a - mean, xp.div(1.0, xp.sqrt(xp.where(variance <= 0, 1e-8, variance))))
 
 
 class _Recurrent(Operator):
@@ -104,6 +104,10 @@ class _Recurrent(Operator):
     results = "output_state, cell_state"
     cell_clip: NonNegative = 0.0
     projection_clip: NonNegative = 0.0
+
+    @property
+    def uses_libm(self) -> bool:
+        return True
 
     def infer_shape(
         self, x: TensorInfo, output_state: TensorInfo, cell_state: TensorInfo, **weights: TensorInfo

@@ -72,6 +72,10 @@ class BatchMatMul(Operator):
         expect(same, "layout_y", self.layout_y, f"one with the channels where {self.layout_x} has them")
 
     @property
+    def uses_libm(self) -> bool:
+        return self.adjoint_x or self.adjoint_y
+
+    @property
     def channels_last(self) -> bool:
         return self.layout_x.endswith("C")
 

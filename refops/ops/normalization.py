@@ -32,7 +32,7 @@ class InstanceNormalization(Spatial):
         count = float(x.shape[1] * x.shape[2])
         centred = x - xp.div(xp.total(x, (1, 2), keepdims=True), count)
         variance = xp.div(xp.total(xp.mul(centred, centred), (1, 2), keepdims=True), count)
-        return xp.plus(xp.div(xp.mul(centred, self.gamma), xp.root(variance + self.eps)), self.beta)
+        return xp.plus(xp.div(xp.mul(centred, self.gamma), xp.sqrt(variance + self.eps)), self.beta)
 
 
 class L2Normalization(Spatial):
@@ -58,7 +58,7 @@ class L2Normalization(Spatial):
 
     def kernel(self, xp: Maths, x: Array) -> Array:
         squares = xp.total(xp.mul(x, x), [self.axis], keepdims=True)
-        return xp.mul(x, xp.div(1.0, xp.root(xp.clip(squares, self.eps, math.inf))))
+        return xp.mul(x, xp.div(1.0, xp.sqrt(xp.clip(squares, self.eps, math.inf))))
 
 
 class BatchNormalization(Spatial):
@@ -78,7 +78,7 @@ class BatchNormalization(Spatial):
 
     @channels_last
     def kernel(self, xp: Maths, x: Array, mean: Array, variance: Array, beta: Array, gamma: Array) -> Array:
-        gain = xp.div(gamma, xp.root(variance + self.eps))
+        gain = xp.div(gamma, xp.sqrt(variance + self.eps))
         return xp.mul(gain, x) + (beta - xp.mul(gain, mean))
 
 
@@ -95,6 +95,10 @@ class Normalization(Spatial):
     beta: Finite
     k: Finite
     channel: Literal["across", "within"] = "across"
+
+    @property
+    def uses_libm(self) -> bool:
+        return True
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         self.split(x)

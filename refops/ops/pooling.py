@@ -8,6 +8,7 @@ import numpy as np
 
 from refops.adapter import Array, Shape
 from refops.errors import expect
+from refops.ops.core.call import Call
 from refops.ops.core.fields import Natural, Pair, Sizes2, Sizes3
 from refops.ops.core.layout import Layout2d, Layout3d, Spatial, channels_last
 from refops.ops.core.maths import Maths
@@ -51,6 +52,10 @@ class _Pooling(Spatial):
         batch, sizes, channels = self.split(x)
         return self.join(batch, self.window(sizes).outputs(sizes), channels)
 
+    def interior(self, call: Call) -> tuple[slice, ...]:
+        _, sizes, _ = self.split(call.inputs[0])
+        return self.join(slice(None), self.window(sizes).interior(sizes), slice(None))
+
     def counts(self, sizes: Shape, *, padded: bool) -> Array:
         """How many real elements each window has, with those of the declared padding if `padded`."""
         window, counts = self.window(sizes), []
@@ -76,7 +81,7 @@ class _Pooling(Spatial):
         if self.pool_type == "average":
             return xp.div(self.sums(xp, x), counts)
         squares = xp.div(self.sums(xp, xp.mul(x, x)), counts)
-        return xp.where(squares == 0, 0.0, xp.root(xp.where(squares == 0, 1.0, squares)))  # a finite gradient at 0
+        return xp.where(squares == 0, 0.0, xp.sqrt(xp.where(squares == 0, 1.0, squares)))  # a finite gradient at 0
 
 
 class Pooling2d(_Pooling):

@@ -149,6 +149,9 @@ class Pad(Mover):
     def domain(self, call: Call) -> Encoding:
         return _output_domain(call)
 
+    def interior(self, call: Call) -> tuple[slice, ...]:
+        return tuple(slice(a, a + n) for n, (a, _) in zip(call.inputs[0].shape, self.padding, strict=True))
+
     def batch(self, call: Call) -> Batch:
         return Batch(_leading([pair == (0, 0) for pair in self.padding]))
 

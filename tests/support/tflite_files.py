@@ -64,7 +64,7 @@ class Model:
         """Operands are tensors' numbers, None, or the values of constants. `to` is an encoding or a list of them."""
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
-        code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.deprecatedBuiltinCode, code.version = min(code.builtinCode, 127), 1 + (kind == "BROADCAST_TO")
         wanted = f"{_OPTIONS.get(kind, kind.replace('_', ''))}Options".lower()
         if code.builtinCode == schema.BuiltinOperator.CUSTOM:
             code.customCode, operator.customOptions = kind, list(flexbuffers.Dumps(options))

@@ -13,6 +13,7 @@ from refops.storage import TensorInfo
 
 Layout2d = Literal["NHWC", "NCHW"]
 Layout3d = Literal["NDHWC", "NCDHW"]
+Item = TypeVar("Item")
 SpatialKernel = TypeVar("SpatialKernel", bound=Callable[..., Array])
 
 
@@ -33,7 +34,7 @@ class Spatial(Operator):
             return x.shape[0], x.shape[2:], x.shape[1]
         return x.shape[0], x.shape[1:-1], x.shape[-1]
 
-    def join(self, batch: int, sizes: Shape, channels: int) -> Shape:
+    def join(self, batch: Item, sizes: tuple[Item, ...], channels: Item) -> tuple[Item, ...]:
         return (batch, channels, *sizes) if self.channels_first else (batch, *sizes, channels)
 
     def batch(self, call: Call) -> Batch:

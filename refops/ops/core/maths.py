@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refops.adapter import Adapter, Array
+from refops.ops.core.fields import broadcast, resized
 from refops.storage import BOOL, FLOAT32, Encoding, codec
 
 LONGEST_SUM = 2**18  # beyond it one running float32 sum drifts by more than an 8-bit step
@@ -23,7 +24,8 @@ class Maths:
 
     def __init__(self, adapter: Adapter, domain: Encoding = FLOAT32) -> None:
         self.adapter, self.domain = adapter, domain
-        self.div, self.clip, self.cast = adapter.divide, adapter.clip, adapter.astype
+        self.div, self.sqrt, self.exp = adapter.divide, adapter.sqrt, adapter.exp
+        self.clip, self.cast = adapter.clip, adapter.astype
         self.fold, self.scan, self.scatter = adapter.fold, adapter.scan, adapter.scatter
 
     def __getattr__(self, name: str) -> Any:
@@ -70,10 +72,6 @@ class Maths:
         """A sum that is not merged with the constant of another, nor dropped when the constant is 0."""
         return x + self.adapter.fence(constant)
 
-    def root(self, x: Array) -> Array:
-        """A square root that does not merge with a division by it."""
-        return self.adapter.fence(self.sqrt(x))
-
     def larger(self, x: Array, y: Array) -> Array:
         return x | y if self.domain == BOOL else self.maximum(x, y)
 
@@ -112,6 +110,8 @@ class Maths:
     def dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
         """start + Σ x·y along `axis`, one rounded product at a time. The other axes broadcast."""
         length = x.shape[axis]
+        if start is not None:
+            start = self.broadcast_to(start, resized(broadcast(x=tuple(x.shape), y=tuple(y.shape)), axis))
         if 0 < length <= LONGEST_SUM:
             return self.adapter.ordered_dot(x, y, axis, start)
         axis %= x.ndim

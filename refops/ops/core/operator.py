@@ -158,6 +158,15 @@ class Operator:
         """Whether it is a costly function of one element, better looked up when that has 8 bits."""
         return False
 
+    @property
+    def uses_libm(self) -> bool:
+        """Whether results pass through exp, log or the like, which maths libraries round differently."""
+        return self.tabulated
+
+    def interior(self, call: Call) -> tuple[slice, ...]:
+        """The part of the output that padding has no effect on."""
+        return ()
+
     def validate(self) -> None:
         """Refuse fields that do not fit each other."""
 

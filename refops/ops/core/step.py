@@ -56,7 +56,7 @@ class Step:
             zeros = [self.xp.zeros(i.shape, dtype=self.adapter.dtype(i.encoding.storage)) for i in self.call.outputs]
             return (*zeros, *(self.xp.zeros(2, dtype=self.xp.int32) for _ in self.checks))
         if self._batched and (set(mapped) <= set(self._batched) if mapped else self._largest > self.adapter.piece):
-            return self._in_pieces(list(operands), (operands[mapped[0]].shape[0],) if mapped else ())
+            return self._in_pieces(list(operands), mapped)
         if mapped:
             samples = tuple(operands[slot] for slot in mapped)
             return self.adapter.map_samples(lambda *xs: self.run(_replaced(operands, mapped, xs)), samples)
@@ -100,15 +100,16 @@ class Step:
                 axes = min(axes, info.encoding.axis % info.ndim)
         return (axes, slots) if axes and slots and not self.checks and not self._empty else (0, ())
 
-    def _in_pieces(self, operands: list[Array], samples: Shape) -> Arrays:
+    def _in_pieces(self, operands: list[Array], mapped: tuple[int, ...]) -> Arrays:
         """Merge the samples and the batch axes into one, and let the adapter cut that as it likes."""
         xp, axes, slots = self.xp, self._axes, self._batched
+        samples = (operands[mapped[0]].shape[0],) if mapped else ()
         for slot in set(self._unread) - set(slots):
             operands[slot] = self.read(slot, operands[slot])
         unread = [slot for slot in self._unread if slot in slots]
         rows = math.prod(self.call.outputs[0].shape[:axes])
         front = (rows * math.prod(samples), *[1] * (axes - 1))
-        shapes = [self.call.inputs[slot].shape for slot in slots]
+        shapes = [tuple(operands[slot].shape[slot in mapped :]) for slot in slots]
         whole = [
             x if x.ndim == len(samples + shape) else xp.broadcast_to(x, samples + shape)
             for x, shape in zip((operands[slot] for slot in slots), shapes, strict=True)

@@ -44,6 +44,11 @@ class Window:
         expect(fits, "the window's size", self.spans, f"1 or more, and at most the padded input's {padded}")
         return tuple((n - span) // t + 1 for n, span, t in zip(padded, self.spans, self.stride, strict=True))
 
+    def interior(self, sizes: Shape) -> tuple[slice, ...]:
+        """The outputs whose windows hold no padding."""
+        axes = zip(sizes, self.spans, self.stride, self.padding, strict=True)
+        return tuple(slice(-(-before // t), max(0, (n + before - span) // t + 1)) for n, span, t, (before, _) in axes)
+
     def slide(self, xp: Maths, x: Array, function: Callable[[Array], Array], fill: Any = 0) -> Array:
         """`function` of the taps of `x`, which is (N, *sizes, C).
 

@@ -3,6 +3,7 @@
 A number with `whole` integer bits is held as its value times 2^(bits - 1 - whole).
 """
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -34,29 +35,45 @@ def scale_by(xp: Maths, x: Array, multiplier: Array, shift: Array) -> Array:
     return round_shift(xp, xp.adapter.high_multiply(x << left, multiplier), left - shift)
 
 
+class Multiplier:
+    """A real number, or one for each index of the last axis, and the runtimes' three ways to multiply by it."""
+
+    def __init__(self, real: Any) -> None:
+        self.real = np.asarray(real, np.float64)
+        self.multiplier, self.shift = multiplier_and_shift(real)
+
+    def twice(self, xp: Maths, x: Array) -> Array:
+        """Rounding twice, as both runtimes rescale 32-bit values."""
+        if self.shift.max(initial=0) > 0:
+            x = x << xp.constant(np.clip(self.shift, 0, 31), "int32")
+        x = xp.adapter.high_multiply(x, xp.constant(self.multiplier, "int32"))
+        return round_shift(xp, x, xp.constant(np.maximum(-self.shift, 0), "int32"))
+
+    def once(self, xp: Maths, x: wide.Wide) -> Array:
+        """With 15 bits of the multiplier, halves up, as both runtimes rescale 64-bit sums."""
+        return self._short.rounded_product(xp, x)
+
+    def in_float64(self, xp: Maths, x: wide.Wide) -> Array:
+        """As round(x·real) does in float64, where the product is itself rounded to 53 bits first."""
+        estimate = wide.to_float(xp, x) * xp.constant(self.real)
+        sign, size = xp.cast(xp.sign(estimate), "int32"), xp.clip(abs(estimate), 1.0, 2.0**17)
+        # Only next to a half can that first rounding show, and there the estimate has the product's exponent.
+        half_ulp = xp.where(size > 1, 4 << xp.cast(xp.log2(size), "int32"), 1)
+        exact = self._full.rounded_product(xp, wide.carry([limb * sign for limb in x]), half_ulp)
+        return sign * xp.where(size < 2.0**17, exact, 2**17)
+
+    @functools.cached_property
+    def _short(self) -> wide.Fraction:
+        short = np.minimum((self.multiplier.astype(np.int64) + 2**15) >> 16, 0x7FFF)
+        return wide.Fraction(np.ldexp(short, self.shift - 15))
+
+    @functools.cached_property
+    def _full(self) -> wide.Fraction:
+        return wide.Fraction(self.real, places=4)
+
+
 def round_twice(xp: Maths, x: Array, real: Any) -> Array:
-    """x·real, as both runtimes rescale 32-bit values."""
-    multiplier, shift = multiplier_and_shift(real)
-    x = x << xp.constant(np.clip(shift, 0, 31), "int32") if shift.max(initial=0) > 0 else x
-    x = xp.adapter.high_multiply(x, xp.constant(multiplier, "int32"))
-    return round_shift(xp, x, xp.constant(np.maximum(-shift, 0), "int32"))
-
-
-def round_once(xp: Maths, x: wide.Wide, real: Any) -> Array:
-    """x·real with a multiplier of 15 bits, halves up, as both runtimes rescale 64-bit sums."""
-    multiplier, shift = multiplier_and_shift(real)
-    short = np.minimum((multiplier.astype(np.int64) + 2**15) >> 16, 0x7FFF)
-    return wide.rounded_product(xp, x, np.ldexp(short, shift - 15))
-
-
-def round_in_float64(xp: Maths, x: wide.Wide, real: Any) -> Array:
-    """round(x·real) as float64 gives it, with the product itself rounded to 53 bits first."""
-    estimate = wide.to_float(xp, x) * xp.constant(real)
-    sign, size = xp.cast(xp.sign(estimate), "int32"), xp.clip(abs(estimate), 1.0, 2.0**17)
-    # Only next to a half can that first rounding show, and there the estimate has the product's exponent.
-    last_place = xp.where(size > 1, 4 << xp.cast(xp.log2(size), "int32"), 1)
-    exact = wide.rounded_product(xp, wide.carry([limb * sign for limb in x]), real, nudge=last_place)
-    return sign * xp.where(size < 2.0**17, exact, 2**17)
+    return Multiplier(real).twice(xp, x)
 
 
 def leading_zeros(xp: Maths, x: Array) -> Array:

@@ -11,7 +11,7 @@ from refops.ops.core.call import Call
 from refops.ops.core.maths import Maths
 from refops.ops.integer import products, wide
 from refops.ops.integer.activation import interpolated_sigmoid, sigmoid_table
-from refops.ops.integer.fixed_point import Fixed, round_once, round_shift, round_twice, scale_by
+from refops.ops.integer.fixed_point import Fixed, Multiplier, round_shift, round_twice, scale_by
 from refops.ops.integer.kernel import IntegerKernel, store
 from refops.ops.lstm import GATES, Cell
 from refops.storage import Encoding
@@ -80,7 +80,7 @@ class _IntegerCell(Cell):
             xp, products.ExactMaths.matmul, xp.cast(x, "float32"), self.weights[matrix], (source, weights)
         )
         total, real = products.biased(xp, total, bias), self.precision(source.scale) * weights.scale / scale
-        return round_once(xp, total, real) if source.storage == "int16" else round_twice(xp, total[0], real)
+        return Multiplier(real).once(xp, total) if source.storage == "int16" else round_twice(xp, total[0], real)
 
     def gate_scale(self, gate: str) -> Any:
         return self.op.gate_scales[GATES.index(gate)] if "cell_norm" in self.weights else _GATE_SCALE

@@ -9,7 +9,8 @@ from refops import ops
 from refops.adapter import Adapter, Array, index
 from refops.ops.core.call import Call
 from refops.ops.core.maths import Maths, NativeMaths
-from refops.ops.integer import fixed_point, wide
+from refops.ops.integer import wide
+from refops.ops.integer.fixed_point import Multiplier
 from refops.ops.integer.kernel import IntegerKernel
 from refops.storage import Encoding
 
@@ -55,7 +56,8 @@ def sums(xp: Maths, kernel: Any, x: Array, y: Array, encodings: tuple[Encoding, 
 
 
 def read_factor(xp: Maths, data: Array, encoding: Encoding) -> Array:
-    return xp.cast(data, "float32") - float(encoding.offset)
+    x = xp.cast(data, "float32")
+    return x - float(encoding.offset) if encoding.offset else x
 
 
 def read_bias(xp: Maths, data: Array, encoding: Encoding) -> Array:
@@ -90,8 +92,7 @@ class Product(IntegerKernel):
             self.expect(largest(encoding) <= 2**10, "an offset", encoding.offset, "one within the codes' range")
         self.in_float64 = dense and self.runtime.dense_in_float64
         self.real = self.x.scale * np.asarray(weights.encoding.scale) / self.to.scale
-        if self.real.ndim and not dense and self.op.channels_first:
-            self.real = self.real[:, None, None]
+        self.multipliers: dict[int, Multiplier] = {}
         self.is_wide = self.x.storage == "int16" and not (bias and bias[0].encoding.storage == "int32")
         if self.runtime.microcontroller and not bias and not matmul:
             self.is_wide &= not isinstance(self.op, ops.Convolution2d)
@@ -103,13 +104,22 @@ class Product(IntegerKernel):
         return self.op.arrange(xp, name, read_factor(xp, data, encoding))
 
     def compute(self, xp: Maths, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        axis = 1 if getattr(self.op, "channels_first", False) else -1
         total = sums(xp, self.op.kernel, x, weights, self.encodings)
-        if bias is not None and getattr(self.op, "channels_first", False):
-            total = [xp.moveaxis(limb, -1, 1) for limb in biased(xp, [xp.moveaxis(t, 1, -1) for t in total], bias)]
-        else:
-            total = biased(xp, total, bias)
+        total = [xp.moveaxis(limb, 1, -1) for limb in total] if axis == 1 else total
+        # Each channel has its own constants, and loops over a few channels are slow: make the rows longer.
+        *places, channels = shape = total[0].shape
+        repeats = math.gcd(math.prod(places), 2 ** (512 // channels).bit_length()) if channels < 256 else 1
+        total = [xp.reshape(limb, (-1, repeats * channels)) for limb in total]
+        y = self.rescale(xp, biased(xp, total, bias if bias is None else xp.tile(bias, (repeats,))), repeats)
+        return xp.moveaxis(xp.reshape(y, shape), -1, 1) if axis == 1 else xp.reshape(y, shape)
+
+    def rescale(self, xp: Maths, total: wide.Wide, repeats: int) -> Array:
+        if repeats not in self.multipliers:
+            self.multipliers[repeats] = Multiplier(np.tile(self.real, repeats) if np.ndim(self.real) else self.real)
+        multiplier = self.multipliers[repeats]
         if self.in_float64:
-            return fixed_point.round_in_float64(xp, wide.add(total, [0, 0, 0]), self.real)
+            return multiplier.in_float64(xp, wide.add(total, [0, 0, 0]))
         if self.is_wide:
-            return fixed_point.round_once(xp, total, self.real)
-        return fixed_point.round_twice(xp, total[0] if len(total) == 1 else wide.to_int32(total), self.real)
+            return multiplier.once(xp, total)
+        return multiplier.twice(xp, total[0] if len(total) == 1 else wide.to_int32(total))

@@ -22,12 +22,17 @@ def carry(x: Wide) -> Wide:
     limbs, rest = [], x[0]
     for limb in x[1:]:
         limbs.append(rest & _MASK)
-        rest = (rest >> BITS) + limb
+        rest = _total((rest >> BITS, limb))
     return [*limbs, rest]
 
 
 def add(*terms: Wide) -> Wide:
-    return carry([sum(column[1:], column[0]) for column in itertools.zip_longest(*terms, fillvalue=0)])
+    return carry([_total(column) for column in itertools.zip_longest(*terms, fillvalue=0)])
+
+
+def _total(limbs: tuple[Any, ...]) -> Any:
+    first, *rest = [limb for limb in limbs if not isinstance(limb, int) or limb] or [0]
+    return sum(rest, first)
 
 
 def multiply(a: Wide, b: Wide, *plus: Wide) -> Wide:
@@ -45,13 +50,19 @@ def to_int32(x: Wide) -> Array:
     return sum(limb << BITS * i for i, limb in enumerate(x[:3]))
 
 
-def rounded_product(xp: Maths, x: Wide, real: Any, nudge: Array = None) -> Array:
-    """⌊x·real + nudge·2^-55 + 1/2⌋, exactly, for float64 values of `real`."""
-    ratios = [value.as_integer_ratio() for value in np.ravel(real).tolist()]
-    point = max([4 * (nudge is not None), 1, *(math.ceil((d.bit_length() - 1) / BITS) for _, d in ratios)])
-    whole = np.array([(n << point * BITS) // d for n, d in ratios], object)
-    limbs = of(whole, math.ceil(int(whole.max(initial=1)).bit_length() / BITS))
-    factor = [xp.constant(np.reshape(limb, np.shape(real)), "int32") for limb in limbs]
-    half = [*[0] * (point - 1), 2 ** (BITS - 1), 0]
-    nudges = [] if nudge is None else [[*[0] * (point - 4), nudge << 4 * BITS - 55]]
-    return to_int32(multiply(x, factor, half, *nudges)[point:])
+class Fraction:
+    """float64 values, exactly, with at least `places` limbs after the point."""
+
+    def __init__(self, real: Array, places: int = 1) -> None:
+        ratios = [value.as_integer_ratio() for value in np.ravel(real).tolist()]
+        self.places = max([places, *(math.ceil((d.bit_length() - 1) / BITS) for _, d in ratios)])
+        whole = np.array([(n << self.places * BITS) // d for n, d in ratios], object)
+        limbs = of(whole, math.ceil(int(whole.max(initial=1)).bit_length() / BITS))
+        self.limbs = [limb.astype(np.int32).reshape(np.shape(real)) for limb in limbs]
+
+    def rounded_product(self, xp: Maths, x: Wide, nudge: Array = None) -> Array:
+        """⌊x·self + nudge·2^-55 + 1/2⌋."""
+        half = [*[0] * (self.places - 1), 2 ** (BITS - 1), 0]
+        nudges = [] if nudge is None else [[*[0] * (self.places - 4), nudge << 4 * BITS - 55]]
+        factor = [xp.constant(limb, "int32") for limb in self.limbs]
+        return to_int32(multiply(x, factor, half, *nudges)[self.places :])

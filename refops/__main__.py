@@ -1,0 +1,3 @@
+from refops.cli import main
+
+main()

@@ -1,0 +1,224 @@
+"""The noise that each layer of a quantized network adds."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from refops import backends, ops, text
+from refops.adapter import Array
+from refops.comparison.difference import percent
+from refops.comparison.dump import sample_arrays
+from refops.comparison.report import Report
+from refops.errors import expect
+from refops.network import NamedTensor, Network, NetworkBuilder
+from refops.network.runner import release
+from refops.ops.core.call import ARITHMETICS
+from refops.storage import FLOAT32, Encoding, QTensor, Tensor, codec
+
+BINS = np.linspace(-4.125, 4.125, 34)  # steps; the outer two take all beyond them
+_AT_A_TIME = 2**23  # elements of all tensors
+
+
+@dataclass
+class LayerNoise:
+    """Running statistics of one quantized tensor. `own` noise is what its layer adds to the inputs that it got."""
+
+    tensor: NamedTensor
+    layer: int
+    operator: str
+    _size: int = field(default=0, repr=False)
+    _saturated: int = field(default=0, repr=False)
+    _codes: tuple[float, float] = field(default=(math.inf, -math.inf), repr=False)
+    _powers: Array = field(default_factory=lambda: np.zeros((2, 2)), repr=False)
+    histogram: Array = field(default_factory=lambda: np.zeros(len(BINS) - 1, int), repr=False)
+    """Of its own error in steps, over `BINS`."""
+    squares: Array = field(default=0.0, repr=False)
+    """Each element's own error in steps, squared and summed over the samples."""
+
+    @property
+    def name(self) -> str:
+        return self.tensor.name
+
+    @property
+    def own_snr(self) -> float:
+        """In decibels."""
+        return _decibels(*self._powers[0])
+
+    @property
+    def total_snr(self) -> float:
+        """In decibels, with the noise of earlier layers."""
+        return _decibels(*self._powers[1])
+
+    @property
+    def saturated(self) -> float:
+        """The share of the reference's values that lie beyond the encoding's range."""
+        return self._saturated / self._size
+
+    @property
+    def range_used(self) -> float:
+        """The share of the codes that lie between the lowest and the highest seen."""
+        low, high = self.tensor.encoding.code_range
+        return (self._codes[1] - self._codes[0] + 1) / (high - low + 1)
+
+    def _add(self, codes: Array, own: Array, total: Array) -> None:
+        encoding = self.tensor.encoding
+        values = codec.decode(backends.HOST, codes, encoding)
+        for row, signal in enumerate((own, total)):
+            self._powers[row] += [np.square(x, dtype=np.float64).sum() for x in (signal, values - signal)]
+        steps = np.nan_to_num((values - own) / encoding.scale)
+        self.histogram += np.histogram(steps.clip(-4, 4), len(BINS) - 1, (BINS[0], BINS[-1]))[0]
+        self.squares = self.squares + np.square(steps).sum(axis=0)
+        self._size += codes.size
+        self._saturated += int(np.count_nonzero(codec.saturates(backends.HOST, own, encoding)))
+        self._codes = min(self._codes[0], int(codes.min())), max(self._codes[1], int(codes.max()))
+
+
+def _decibels(signal: float, noise: float) -> float:
+    with np.errstate(all="ignore"):
+        return math.inf if noise == 0 else float(10 * np.log10(signal / noise))
+
+
+@dataclass(repr=False)
+class NoiseReport(Report):
+    """What `quantization_error` gives. Print it for a table."""
+
+    title = "Quantization error"
+    headings = (">#", "operator", ">own SNR dB", ">total SNR dB", ">saturated", ">range used", "tensor")
+
+    reference: str
+    samples: int
+    layers: list[LayerNoise]
+    """The noisiest first."""
+
+    def __repr__(self) -> str:
+        return f"<NoiseReport of {len(self.layers)} tensors against {self.reference}>"
+
+    def rows(self) -> list[Sequence[object]]:
+        return [
+            (
+                x.layer,
+                x.operator,
+                f"{x.own_snr:.1f}",
+                f"{x.total_snr:.1f}",
+                percent(x.saturated),
+                percent(x.range_used),
+                x.name,
+            )
+            for x in self.layers
+        ]
+
+    def summary(self) -> list[str]:
+        x = self.layers[0]
+        worst = f"Noisiest: {text.shortened(x.name, 100)} (layer {x.layer}, {x.operator}), at {x.own_snr:.1f} dB."
+        head = f"{len(self.layers)} tensors over {self.samples} samples, against {self.reference}."
+        return [head, "No layer adds any noise." if x.own_snr == math.inf else worst]
+
+    def as_dict(self) -> dict[str, Any]:
+        keys = ("name", "layer", "operator", "own_snr", "total_snr", "saturated", "range_used")
+        layers = [{key: getattr(x, key) for key in keys} for x in self.layers]
+        return {"reference": self.reference, "samples": self.samples, "layers": layers}
+
+
+def quantization_error(
+    network: Network, inputs: Sequence[Tensor], *, against: Network | str | None = None, arithmetic: str = "armnn"
+) -> NoiseReport:
+    """Rank a quantized network's layers by the noise that each adds. Memory does not grow with the samples.
+
+    `inputs` has one tensor for each input, with a leading axis of samples. `against` is the original float network,
+    or the name of another arithmetic; by default it is this network's own graph and weights, run in float.
+    """
+    expect(isinstance(network, Network), "network", type(network), "a Network")
+    if isinstance(against, Network):
+        reference, other, description = against, "armnn", "the float model"
+    elif against is None:
+        reference, other, description = in_float(network), "armnn", "the same graph in float"
+    else:
+        expect(against in ARITHMETICS, "against", repr(against), f"a float Network, or one of {ARITHMETICS}")
+        reference, other, description = network, against, f"{against!r} arithmetic"
+    arrays, _ = sample_arrays(network, inputs)
+    ours = _counterparts(reference, network)
+    theirs = {y.name: name for name, y in ours.items()}
+    rows = [
+        LayerNoise(y, i, layer.label)
+        for i, layer in enumerate(network.layers)
+        for y in layer.outputs
+        if y.name in theirs and y.encoding.is_quantized and y.encoding.axis is None and y.info.size
+    ]
+    parts = {x.name: reference.part(theirs[x.name], ours) for x in rows}
+    rows = [x for x in rows if parts[x.name].inputs]
+    expect(rows, "the number of quantized layers with a counterpart in the reference", 0, "1 or more")
+    plan = network.plan(backends.HOST, arithmetic, tuple(ours.values()))
+    whole = reference.plan(backends.HOST, other, tuple(parts[x.name].outputs[0] for x in rows))
+    step = max(1, _AT_A_TIME // sum(y.info.size for y in ours.values()))
+    for start in range(0, len(arrays[0]), step):
+        stored = [
+            x.info.stored(data[start : start + step], samples=True)
+            for x, data in zip(network.inputs, arrays, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            values = dict(zip(ours, plan(stored, mapped=True), strict=True))
+
+            def given(to: Network, values: dict[str, Array] = values) -> list[Array]:
+                return [
+                    codec.recode(backends.HOST, values[x.name], ours[x.name].encoding, x.encoding) for x in to.inputs
+                ]
+
+            for x, total in zip(rows, whole(given(reference), mapped=True), strict=True):
+                part = parts[x.name]
+                (own,) = part.plan(backends.HOST, other)(given(part), mapped=True)
+                x._add(
+                    values[theirs[x.name]],
+                    *(codec.decode(backends.HOST, y, part.outputs[0].encoding) for y in (own, total)),
+                )
+        for data in arrays:
+            release(data)
+    return NoiseReport(description, len(arrays[0]), sorted(rows, key=lambda x: x.own_snr))
+
+
+def in_float(network: Network) -> Network:
+    """The same layers and names, with every quantized tensor in float32."""
+
+    def plain(encoding: Encoding) -> Encoding:
+        return FLOAT32 if encoding.is_quantized else encoding
+
+    builder = NetworkBuilder()
+    tensors = {
+        x.name: builder.input(x.name, dataclasses.replace(x.info, encoding=plain(x.encoding))) for x in network.inputs
+    }
+    for name, value in network.constants.items():
+        tensors[name] = builder.constant(name, value.decode() if isinstance(value, QTensor) else value)
+    for layer in network.layers:
+        op, operands = layer.op, dict(zip(layer.call.names, (tensors[x.name] for x in layer.inputs), strict=True))
+        if isinstance(op, ops.Quantize):
+            op = ops.Dequantize()
+        elif isinstance(op, ops.QLstm):
+            op = ops.Lstm(cell_clip=op.cell_clip, projection_clip=op.projection_clip)
+        keywords: dict[str, Any] = {name: operands.pop(name) for name in op.keywords if name in operands}
+        keywords |= {
+            "name": layer.name,
+            "activation": layer.activation,
+            "output_names": [y.name for y in layer.outputs],
+        }
+        results = builder.add(op, *operands.values(), to=[plain(y.encoding) for y in layer.outputs], **keywords)
+        tensors |= {y.name: y for y in (results if isinstance(results, tuple) else [results])}
+    return builder.build([tensors[y.name] for y in network.outputs])
+
+
+def _counterparts(reference: Network, network: Network) -> dict[str, NamedTensor]:
+    """Our tensor for each of the reference's that has one. Converters rename tensors, so go by the layers."""
+    shapes = [[x.shape for x in side.inputs] for side in (reference, network)]
+    expect(shapes[0] == shapes[1], "the reference's input shapes", *shapes)
+    found = {x.name: y for x, y in zip(reference.inputs, network.inputs, strict=True)}
+    sides = [[(layer.op.label, y) for layer in side.layers for y in layer.outputs] for side in (reference, network)]
+    named = {(y.name, y.shape): y for _, y in sides[1]}
+    if all((x.name, x.shape) in named for _, x in sides[0]):
+        return found | {x.name: named[x.name, x.shape] for _, x in sides[0]}
+    keys = [[(label, y.shape) for label, y in side] for side in sides]
+    for i, j, length in difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks():
+        found |= {sides[0][i + n][1].name: sides[1][j + n][1] for n in range(length)}
+    return found

@@ -14,6 +14,7 @@ from dask.delayed import delayed
 
 from refops import backends
 from refops.adapter import Array, Arrays
+from refops.storage import TensorInfo
 
 if TYPE_CHECKING:
     from refops.network import Runner
@@ -26,20 +27,21 @@ def map_blocks(runner: "Runner", arrays: Sequence[Array]) -> Arrays:
     """One lazy array for each output, cut along the samples as the first Dask input is."""
     lengths = next(x for x in arrays if isinstance(x, da.Array)).chunks[0]
     lazy = [x if isinstance(x, da.Array) else da.from_array(backends.to_host(x)) for x in arrays]
-    blocks = [x.rechunk((lengths, *x.shape[1:])).to_delayed().ravel() for x in lazy]
     pickled = pickle.dumps(runner)
     token = hashlib.sha256(pickled).hexdigest()
-    shared = delayed(pickled, name=f"refops-runner-{token}")  # sent to each worker once
-    tasks = [delayed(_run_block, pure=True)(token, shared, *inputs) for inputs in zip(*blocks, strict=True)]
-    return tuple(
-        da.concatenate(
-            [
-                da.from_delayed(delayed(operator.getitem, pure=True)(task, slot), (length, *y.shape), y.info.dtype)
-                for task, length in zip(tasks, lengths, strict=True)
-            ]
+    arguments = [token, None, delayed(pickled, name=f"refops-runner-{token}"), None]  # sent to each worker once
+    for slot, x in enumerate(lazy):
+        arguments += [x.rechunk((lengths, *x.shape[1:])), ("samples", *(f"{slot}:{i}" for i in range(1, x.ndim)))]
+    # Each block of this is a tuple of all the outputs.
+    results = da.blockwise(_run_block, ("samples",), *arguments, concatenate=True, meta=np.empty(0, object))
+
+    def output(slot: int, info: TensorInfo) -> Array:
+        axes, meta = {str(i): n for i, n in enumerate(info.shape)}, np.empty((0,) * (info.ndim + 1), info.dtype)
+        return da.blockwise(
+            operator.getitem, ("samples", *axes), results, ("samples",), slot, None, new_axes=axes, meta=meta
         )
-        for slot, y in enumerate(runner.network.outputs)
-    )
+
+    return tuple(output(slot, y.info) for slot, y in enumerate(runner.network.outputs))
 
 
 def _run_block(token: str, pickled: bytes, *blocks: Array) -> Arrays:

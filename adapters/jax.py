@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
-from refops.adapter import Adapter, Array, Arrays, Function, index
+from refops.adapter import MOST_VIEWS, Adapter, Array, Arrays, Function, index
 from refops.errors import RefopsError, expect
 
 _FEWEST_TERMS, _MOST_TERMS = 8, 32  # for each pass over a running sum
@@ -107,6 +107,8 @@ class JaxAdapter(Adapter):
         return self.fence(x / jnp.where(x == x, y, 1))
 
     def fold(self, step: Callable[..., Array], carry: Array, xs: Arrays, axis: int) -> Array:
+        if axis == 0 and xs[0].shape[0] <= MOST_VIEWS:  # a window's taps: a loop would have to copy them out
+            return super().fold(step, carry, xs, axis)
         return _loop(lambda carry, at: step(carry, *(at(x, axis) for x in xs)), carry, xs[0].shape[axis], 1)
 
     def ordered_dot_of_views(self, x: Array, views: Sequence[Any], y: Array) -> Array:

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from refops import threads
-from refops.adapter import Adapter, Array, Arrays
+from refops.adapter import Adapter, Array, Arrays, Shape, index
 
 
 class NumpyAdapter(Adapter):
@@ -52,6 +52,8 @@ class NumpyAdapter(Adapter):
     def ordered_sum(self, x: Array, axis: int) -> Array:
         if x.size == x.shape[axis]:  # a reduction of one column would be pairwise
             return np.cumsum(x, axis).take(-1, axis) + np.float32(0)
+        if x.flags.c_contiguous and math.prod(x.shape[axis:][1:]) >= 16:
+            return np.add.reduce(x, axis, initial=0)
         return np.add.reduce(_terms_first(x, axis), 0, initial=0)
 
     def ordered_product(self, x: Array, axis: int) -> Array:
@@ -60,10 +62,11 @@ class NumpyAdapter(Adapter):
     def ordered_dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
         length = x.shape[axis]
         if max(x.size, y.size) == length or (start is not None and start.size * length <= self.piece):
-            terms = _terms_first(x, axis) * _terms_first(y, axis)
+            terms = x * y
             if start is not None:
-                terms[0] += start
-            return self.ordered_sum(terms, 0)
+                first = index(terms, axis, 0)
+                first += start
+            return self.ordered_sum(terms, axis)
         if start is not None or not _einsum_rounds_products():
             return super().ordered_dot(x, y, axis, start)
         return _einsum(x, y, axis % x.ndim)
@@ -78,6 +81,9 @@ class NumpyAdapter(Adapter):
 
     def each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return threads.each(function, items)
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        return x.reshape(shape)
 
     def clip(self, x: Array, low: float, high: float) -> Array:
         return x.clip(x.dtype.type(low), x.dtype.type(high))

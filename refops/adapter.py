@@ -15,6 +15,7 @@ Arrays: TypeAlias = tuple[Array, ...]
 Shape: TypeAlias = tuple[int, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+MOST_VIEWS = 128  # a window with more taps gathers them, to keep programs short
 _TYPE_NAMES = "float32 int8 uint8 int32 int16 bool float64 int64 float16 bfloat16".split()  # noqa: SIM905
 
 
@@ -203,6 +204,9 @@ class Adapter:
         return tuple(self.xp.concat(column) for column in zip(*results, strict=True))
 
     # In the standard or its companions, but with quicker ways in some libraries
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        return self.xp.reshape(x, shape)
 
     def clip(self, x: Array, low: float, high: float) -> Array:
         return self.xp.clip(x, low, high)

@@ -18,7 +18,7 @@ class TensorHandle:
             if memory is not None:
                 fits = isinstance(memory, np.ndarray) and (memory.dtype, memory.shape) == (info.dtype, info.shape)
                 expect(fits, "memory", f"a {type(memory).__name__} that does not fit", f"a NumPy array for {info}")
-        self._info, self._data, self._borrowed = info, memory, memory is not None
+        self._info, self._data, self.borrowed = info, memory, memory is not None
 
     def __repr__(self) -> str:
         return f"TensorHandle({self.info})"
@@ -29,14 +29,14 @@ class TensorHandle:
 
     @property
     def writable(self) -> bool:
-        return not self._borrowed or bool(self._data.flags.writeable)
+        return not self.borrowed or bool(self._data.flags.writeable)
 
     def write(self, tensor: Tensor) -> None:
         """Copy a tensor in. A quantized handle takes a QTensor, or a plain array of its stored type."""
         with blame("TensorHandle.write"):
             expect(self.writable, "its memory", "read-only", "writable")
             data = backends.to_host(self.info.stored(tensor))
-        if not self._borrowed:
+        if not self.borrowed:
             # Aligned, so that compiled backends need not copy it again.
             raw = np.empty(self.info.nbytes + 64, np.uint8)
             start = -raw.ctypes.data % 64
@@ -56,7 +56,7 @@ class TensorHandle:
 
     def adopt(self, data: Array) -> None:
         """Take over stored values that nothing else will change."""
-        if self._borrowed:
+        if self.borrowed:
             self._data[...] = data
         else:
             self._data = data

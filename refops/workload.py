@@ -149,10 +149,9 @@ class Workload:
                 raise
         adapter = self._plan.adapter
         results = [adapter.to_host(y) for y in self._plan(operands, callback=self._callback, alone=True)]
-        for slot, y in enumerate(results):
-            for x in operands:
-                if x is y or (y.base is not None and np.may_share_memory(x, y)):
-                    results[slot] = y.copy()
+        for handle in inputs:
+            if handle.borrowed:  # only such memory can change under a result that is a view of it
+                results = [y.copy() if np.may_share_memory(handle.view(), y) else y for y in results]
         for handle, y in zip(outputs, results, strict=True):
             handle.adopt(y)
 

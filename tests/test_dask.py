@@ -44,6 +44,12 @@ def test_each_worker_compiles_once(client):
     assert {count - before[worker] for worker, count in client.run(compiling.count).items()} in ({1}, {0, 1})
 
 
+def test_a_persisted_input_stays_alive(client):
+    results = NET.compile().map(da.from_array(XS, chunks=(30, -1, -1, -1, -1)).persist())
+    for _ in range(2):
+        assert_same(computed(results), YS)
+
+
 def test_no_sample_is_lost_with_a_worker(client, tmp_path):
     def die_once(x, block_id=None):
         if block_id[0] == 11 and not (tmp_path / "died").exists():

@@ -59,7 +59,10 @@ def detection(**options):
 
 
 CASES = [
-    *(layer(kind, [X]) for kind in ["ABS", "CEIL", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "L2_NORMALIZATION", "LOG_SOFTMAX"]),
+    *(
+        layer(kind, [X])
+        for kind in ["ABS", "CEIL", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "L2_NORMALIZATION", "LOG_SOFTMAX"]
+    ),
     *(layer(kind, [X * 4]) for kind in ["LOGISTIC", "NEG", "RELU", "RELU6", "SIN", "SQUARE", "TANH"]),
     *(layer(kind, [POSITIVE]) for kind in ("LOG", "RSQRT", "SQRT")),
     *(layer(kind, [X, Y]) for kind in ["DIV", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "PRELU", "SQUARED_DIFFERENCE"]),
@@ -102,7 +105,10 @@ CASES = [
         for kind in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
         for options in ({}, {"alignCorners": True}, {"halfPixelCenters": True})
     ),
-    *(layer(kind, [X], [[0, -1, 3]], keepDims=True) for kind in ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"]),
+    *(
+        layer(kind, [X], [[0, -1, 3]], keepDims=True)
+        for kind in ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"]
+    ),
     layer("SUM", [X], [[]]),
     layer("ARG_MAX", [X], [[2]], "int64", outputType=4),
     layer("ARG_MIN", [X], [[-1]], I32, outputType=2),

@@ -86,7 +86,8 @@ class Program:
         for stage in self.stages:
             operands, samples = [values[source] for source in stage.sources], stage.varying if mapped else ()
             results = observer(stage, operands, samples) if observer else stage.step.run(operands, samples)
-            values.update(zip(stage.targets, results, strict=False))
+            for slot, name in enumerate(stage.targets):
+                values[name] = results[slot]
             if stage.step.checks:
                 reports.append(results[len(stage.targets) :])
             for name in stage.last_uses:
@@ -144,7 +145,7 @@ class Plan:
                 observer = functools.partial(self._observe, callback)
                 return tuple(program.run((*self._constants, *inputs), mapped, observer)[0])
         results, reports = program.compiled(mapped, threaded)(*self._constants, *inputs)
-        for stage, report in zip(program.checked, reports, strict=True):
+        for stage, report in zip(program.checked, reports, strict=True) if reports else ():
             with blame(stage.layer):
                 stage.step.raise_faults(report)
         return tuple(results)

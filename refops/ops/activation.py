@@ -20,8 +20,8 @@ __all__ = ["Activation", "LogSoftmax", "Prelu", "Softmax"]
 
 
 def sigmoid(xp: Maths, x: Array) -> Array:
-    vanishes = x < -88.0  # where e^-x overflows, which would make the gradient NaN
-    return xp.where(vanishes, 0.0, xp.div(1.0, 1 + xp.exp(-xp.where(vanishes, 0.0, x))))
+    # Below -88 it is 0. Letting e^-x overflow would say so too, but with NaN for a gradient.
+    return xp.div(xp.cast(x >= -88.0, "float32"), 1 + xp.exp(xp.clip(-x, -math.inf, 88.0)))
 
 
 def _gelu(xp: Maths, x: Array) -> Array:

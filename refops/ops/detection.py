@@ -52,7 +52,7 @@ class DetectionPostProcess(Operator):
         return (FLOAT32,) * 4
 
     def kernel(self, xp: Maths, box_encodings: Array, scores: Array, anchors: Array) -> Arrays:
-        corners = self._corners(xp, box_encodings[0, ...].mT, anchors.mT)
+        corners = self._corners(xp, *(xp.stack(xp.unstack(x, axis=1)) for x in (box_encodings[0, ...], anchors)))
         select = self._by_class if self.use_regular_nms else self._by_best_class
         chosen, classes, scores, used, count = select(xp, corners, scores[0, :, 1:])
 

@@ -1,6 +1,7 @@
 """The three LSTMs, on one cell."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -37,13 +38,13 @@ class Cell:
     xp: Maths
     weights: Mapping[str, Array]
 
-    @property
+    @functools.cached_property
     def gates(self) -> tuple[str, ...]:
         return GATES if "input_to_input" in self.weights else GATES[1:]
 
-    def step(self, from_input: Arrays, h: Array, c: Array) -> Arrays:
-        """The new states, from the old ones and each gate's sum over the input."""
-        sums = {g: self.add(g, a, h, f"recurrent_to_{g}") for g, a in zip(self.gates, from_input, strict=True)}
+    def step(self, from_input: Array, h: Array, c: Array) -> Arrays:
+        """The new states, from the old ones and the gates' sums over the input."""
+        sums = self.by_gate(self.add_to_gates(from_input, h, "recurrent"))
 
         def gate(name: str, c: Array) -> Array:
             a = self.peep(name, sums[name], c) if f"cell_to_{name}" in self.weights else sums[name]
@@ -54,10 +55,21 @@ class Cell:
         h = self.hidden(gate("output", c), c)
         return (self.project(h) if "projection" in self.weights else h), c
 
-    def from_input(self, x: Array) -> Arrays:
+    def from_input(self, x: Array) -> Array:
         """Each gate's running sum starts at its bias, unless that comes after the normalization."""
-        starts = [None if "cell_norm" in self.weights else self.weights[f"{g}_bias"] for g in self.gates]
-        return tuple(self.add(g, start, x, f"input_to_{g}") for g, start in zip(self.gates, starts, strict=True))
+        return self.add_to_gates(None if "cell_norm" in self.weights else self.joined("{}_bias"), x, "input")
+
+    def joined(self, pattern: str) -> Array:
+        """The gates' weights or biases, side by side as their sums are."""
+        return self.xp.concat([self.weights[pattern.format(gate)] for gate in self.gates], axis=-1)
+
+    def by_gate(self, joined: Array) -> dict[str, Array]:
+        units = joined.shape[-1] // len(self.gates)
+        return {gate: joined[..., i * units : (i + 1) * units] for i, gate in enumerate(self.gates)}
+
+    def add_to_gates(self, start: Array | None, x: Array, source: str) -> Array:
+        starts = dict.fromkeys(self.gates) if start is None else self.by_gate(start)
+        return self.xp.concat([self.add(g, a, x, f"{source}_to_{g}") for g, a in starts.items()], axis=-1)
 
     def add(self, gate: str, start: Array | None, x: Array, matrix: str) -> Array:
         return self.xp.matmul(x, self.weights[matrix], start)
@@ -86,6 +98,17 @@ class Cell:
 
     def clip(self, x: Array, limit: float) -> Array:
         return self.xp.clip(x, -limit, limit) if limit else x
+
+
+@dataclasses.dataclass
+class _FloatCell(Cell):
+    """With no scale of its own for each gate, one product serves them all."""
+
+    def __post_init__(self) -> None:
+        self.matrices = {source: self.joined(source + "_to_{}") for source in ("input", "recurrent")}
+
+    def add_to_gates(self, start: Array | None, x: Array, source: str) -> Array:
+        return self.xp.matmul(x, self.matrices[source], start)
 
 
 def _standardized(xp: Maths, a: Array) -> Array:
@@ -129,7 +152,7 @@ class _Recurrent(Operator):
         return cell.step(cell.from_input(x), h, c)
 
     def kernel(self, xp: Maths, x: Array, output_state: Array, cell_state: Array, **weights: Array) -> Arrays:
-        return self.run(Cell(self, xp, weights), x, output_state, cell_state)
+        return self.run(_FloatCell(self, xp, weights), x, output_state, cell_state)
 
 
 def _state_shapes(x: Shape, h: Shape, c: Shape, weights: Mapping[str, TensorInfo]) -> list[Shape]:
@@ -204,12 +227,10 @@ class UnidirectionalSequenceLstm(Lstm):
         sums = cell.from_input(xp.reshape(x, (x.shape[0] * x.shape[1], x.shape[2])))
 
         def step(state: Arrays, sums: Array) -> tuple[Arrays, Arrays]:
-            h, c = cell.step(xp.unstack(sums), *state)
+            h, c = cell.step(sums, *state)
             return (h, c), (h,)
 
-        (h, c), (sequence,) = xp.scan(
-            step, (h, c), xp.stack([xp.reshape(a, (x.shape[0], *c.shape)) for a in sums], axis=1)
-        )
+        (h, c), (sequence,) = xp.scan(step, (h, c), xp.reshape(sums, (*x.shape[:2], sums.shape[-1])))
         return h, c, sequence if self.time_major else xp.moveaxis(sequence, 0, 1)
 
 

@@ -1,5 +1,6 @@
 """Reductions over whole axes."""
 
+import functools
 import math
 from typing import Literal
 
@@ -14,6 +15,11 @@ from refops.storage import BOOL, FLOAT32, INT32, Encoding, TensorInfo
 __all__ = ["ArgMinMax", "Mean", "Reduce"]
 
 
+@functools.lru_cache(1024)
+def _axes(axis: Shape, shape: Shape) -> Shape:
+    return tuple(sorted(axes_of(axis, tuple(shape)) or range(len(shape))))
+
+
 class _Reduction(Operator):
     axis: Axes = ()
     keep_dims: bool = False
@@ -23,14 +29,14 @@ class _Reduction(Operator):
         return True
 
     def axes(self, shape: Shape) -> Shape:
-        return tuple(sorted(axes_of(self.axis, tuple(shape)) or range(len(shape))))
+        return _axes(self.axis, shape)
 
     def reduced(self, shape: Shape) -> Shape:
         axes = self.axes(shape)
         return tuple(1 if i in axes else n for i, n in enumerate(shape) if self.keep_dims or i not in axes)
 
     def count(self, shape: Shape) -> int:
-        return math.prod(shape[i] for i in self.axes(shape))
+        return math.prod([shape[i] for i in self.axes(shape)])
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         return self.reduced(x.shape)

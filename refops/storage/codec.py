@@ -8,7 +8,7 @@ import numpy as np
 
 from refops import backends
 from refops.adapter import Adapter, Array
-from refops.storage.encoding import Encoding
+from refops.storage.encoding import FLOAT32, Encoding
 
 _FLOAT16_MAX = 65504.0
 
@@ -47,7 +47,13 @@ def encode(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
 
 def recode(adapter: Adapter, data: Array, source: Encoding, target: Encoding) -> Array:
     """Stored values in another encoding. Equal encodings and plain integers never pass through float32."""
-    if source is target or source == target:
+    if source is target:
+        return data
+    if source is FLOAT32 and target.scale is not None:
+        return encode(adapter, data, target)
+    if target is FLOAT32:
+        return decode(adapter, data, source)
+    if source == target:
         return data
     if source.is_integer and target.is_integer:
         return adapter.astype(data, target.storage)

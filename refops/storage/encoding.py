@@ -1,5 +1,6 @@
 """Encodings: a data type with its scale and offset."""
 
+import functools
 import numbers
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -167,6 +168,7 @@ def as_encoding(value: object, name: str) -> Encoding:
     raise refusal(name, repr(value), "an Encoding")
 
 
+@functools.cache
 def _code_range(storage: str) -> tuple[int, int]:
     bits = int(storage.removeprefix("u").removeprefix("int"))
     return (0, 2**bits - 1) if storage.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
@@ -188,5 +190,5 @@ def _float32_scale(scale: Any, *, per_axis: bool) -> Any:
     return tuple(rounded.tolist()) if per_axis else float(rounded)
 
 
-FLOAT32, INT32, INT64, BOOL = Encoding("float32"), Encoding("int32"), Encoding("int64"), Encoding("bool")
 PLAIN = {name: Encoding(name) for name in _PLAIN}
+FLOAT32, INT32, INT64, BOOL = PLAIN["float32"], PLAIN["int32"], PLAIN["int64"], PLAIN["bool"]

@@ -108,4 +108,6 @@ def _case(op, operands, to, keywords, contents):
         "keyword_inputs": {name: _spec(info(x)) | contents(x) for name, x in keywords.items()},
         "outputs": [_spec(y) for y in outputs],
     }
+    if isinstance(op, ops.Rank):  # its output is Arm NN's one true scalar
+        del case["outputs"][0]["shape"]
     return case, outputs

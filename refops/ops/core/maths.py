@@ -1,17 +1,38 @@
 """The namespace that kernels see: the array API, and the operations whose rounding or order matters."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from refops.adapter import Adapter, Array
-from refops.ops.core.fields import broadcast, resized
+from refops.adapter import Adapter, Array, Shape
 from refops.storage import BOOL, FLOAT32, Encoding, codec
 
 LONGEST_SUM = 2**18  # beyond it one running float32 sum drifts by more than an 8-bit step
 RUN = 1024
+
+
+class _Merging(NamedTuple):
+    """How some axes become one, and the shapes of a reduction over it."""
+
+    axis: int
+    order: Shape | None
+    merged: Shape
+    kept: Shape
+    dropped: Shape
+
+    @staticmethod
+    @functools.lru_cache(1024)
+    def of(shape: Shape, axes: Shape) -> "_Merging":
+        axes = tuple(sorted(axis % len(shape) for axis in axes))
+        first = min(axes, default=0)
+        after = [i for i in range(first, len(shape)) if i not in axes]
+        order, rest = (*range(first), *axes, *after), tuple(shape[i] for i in after)
+        merged = (*shape[:first], math.prod(shape[i] for i in axes), *rest)
+        kept = tuple(1 if i in axes else n for i, n in enumerate(shape))
+        return _Merging(first, None if list(order) == sorted(order) else order, merged, kept, (*shape[:first], *rest))
 
 
 class Maths:
@@ -25,7 +46,7 @@ class Maths:
     def __init__(self, adapter: Adapter, domain: Encoding = FLOAT32) -> None:
         self.adapter, self.domain = adapter, domain
         self.div, self.sqrt, self.exp = adapter.divide, adapter.sqrt, adapter.exp
-        self.clip, self.cast = adapter.clip, adapter.astype
+        self.clip, self.cast, self.reshape = adapter.clip, adapter.astype, adapter.reshape
         self.fold, self.scan, self.scatter = adapter.fold, adapter.scan, adapter.scatter
 
     def __getattr__(self, name: str) -> Any:
@@ -90,28 +111,25 @@ class Maths:
 
     def total(self, x: Array, axes: Sequence[int], *, keepdims: bool = False) -> Array:
         """The sum over `axes`, in row-major order."""
-        axes = sorted(axis % x.ndim for axis in axes)
-        kept = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
+        plan = _Merging.of(x.shape, tuple(axes))
+        shape = plan.kept if keepdims else plan.dropped
         if 0 in x.shape:
-            return self.zeros(kept, dtype=x.dtype)
+            return self.zeros(shape, dtype=x.dtype)
         if not self.is_float(x):  # integers add up to the same in any order
             return self.sum(x, axis=tuple(axes), dtype=x.dtype, keepdims=keepdims) if axes else x
-        return self.reshape(self._sum(self.gather_axes(x, axes), axes[0] if axes else 0), kept)
+        total = self._sum(self.gather_axes(x, axes), plan.axis)
+        return total if total.shape == shape else self.reshape(total, shape)
 
     def gather_axes(self, x: Array, axes: Sequence[int]) -> Array:
-        """`x` with the sorted `axes` merged into one, where the first of them was."""
+        """`x` with the `axes` merged into one, where the first of them was."""
         if len(axes) == 1:
             return x
-        before = range(axes[0] if axes else 0)
-        after = [i for i in range(len(before), x.ndim) if i not in axes]
-        sizes = (*x.shape[: len(before)], math.prod(x.shape[i] for i in axes), *(x.shape[i] for i in after))
-        return self.reshape(self.permute_dims(x, (*before, *axes, *after)), sizes)
+        plan = _Merging.of(x.shape, tuple(axes))
+        return self.reshape(self.permute_dims(x, plan.order) if plan.order else x, plan.merged)
 
     def dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
         """start + Σ x·y along `axis`, one rounded product at a time. The other axes broadcast."""
         length = x.shape[axis]
-        if start is not None:
-            start = self.broadcast_to(start, resized(broadcast(x=tuple(x.shape), y=tuple(y.shape)), axis))
         if 0 < length <= LONGEST_SUM:
             return self.adapter.ordered_dot(x, y, axis, start)
         axis %= x.ndim
@@ -122,6 +140,8 @@ class Maths:
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
         """start + x @ y, for matrices or stacks of them of equal rank."""
+        if start is not None and start.ndim < x.ndim:
+            start = self.broadcast_to(start, (*x.shape[:-1], y.shape[-1]))
         return self.dot(self.adapter.materialize(x)[..., None], y[..., None, :, :], -2, start)
 
     def _sum(self, x: Array, axis: int) -> Array:

@@ -89,19 +89,21 @@ class Operator:
             named = tuple(name for name, operand in keywords.items() if operand is not None) if keywords else ()
             if operands and operands[-1] is None:
                 operands = operands[:-1]
-            stored = [unwrap(operand) for operand in (*operands, *[keywords[name] for name in named])]
-            arrays = [data for data, _ in stored]
+            arrays, described = [], []
+            for operand in (*operands, *map(keywords.get, named)) if named else operands:
+                data, encoding = unwrap(operand)
+                arrays.append(data)
+                described.append((data.shape, encoding))
             adapter = backends.common(arrays if like is None else [*arrays, unwrap(like)[0]])
-            described = tuple([(data.shape, encoding) for data, encoding in stored])
-            if not isinstance(to, Encoding | None):
+            if to is not None and type(to) is not Encoding:
                 to = _encodings(to)
             expect(isinstance(arithmetic, str), "arithmetic", arithmetic, "a name")
-            call, run = direct(self, described, named, to, arithmetic, adapter)
-            results = [wrap(y, info.encoding) for y, info in zip(run(arrays), call.outputs, strict=True)]
+            encodings, run = direct(self, tuple(described), named, to, arithmetic, adapter)
+            results = run(arrays)
         except RefopsError:
             with blame(self.name):
                 raise
-        return results[0] if self.results == "y" else tuple(results)
+        return wrap(results[0], encodings[0]) if self.results == "y" else tuple(map(wrap, results, encodings))
 
     def infer(self, *operands: TensorInfo, to: Any = None, **keywords: TensorInfo) -> tuple[TensorInfo, ...]:
         """The outputs' shapes and encodings, without touching any data."""
@@ -226,10 +228,10 @@ class Operator:
 
     def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
         results = []
-        for y, output in zip(call.apply(self.kernel, xp, operands), call.outputs, strict=True):
+        for slot, y in enumerate(call.apply(self.kernel, xp, operands)):
             name = xp.adapter.type_name(y)
             source = call.domain if name == call.domain.storage else PLAIN[name]
-            results.append(codec.recode(xp.adapter, y, source, output.encoding))
+            results.append(codec.recode(xp.adapter, y, source, call.outputs[slot].encoding))
         return tuple(results)
 
 

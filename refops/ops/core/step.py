@@ -166,7 +166,7 @@ def direct(
     to: Any,
     arithmetic: str,
     adapter: Adapter,
-) -> tuple[Call, Callable[[list[Array]], Arrays]]:
+) -> tuple[list[Encoding], Callable[[list[Array]], Arrays]]:
     """A direct call, validated and compiled once for each set of shapes and encodings."""
     call = op.bind([TensorInfo(*pair) for pair in described], keywords, to)
     step = Step(call, arithmetic, adapter)
@@ -184,4 +184,4 @@ def direct(
             step.raise_faults(results[count:])
         return adapter.detach(results[:count], operands)
 
-    return call, run
+    return [y.encoding for y in call.outputs], run

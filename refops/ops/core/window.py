@@ -8,13 +8,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from refops.adapter import Array, Shape, cut, index
+from refops.adapter import MOST_VIEWS, Array, Shape, cut, index
 from refops.errors import expect
 from refops.ops.core.fields import resized
 from refops.ops.core.maths import LONGEST_SUM, Maths
 
 Padding = tuple[tuple[int, int], ...]
-_MOST_SLICES = 49  # more taps than this are gathered, to keep programs short
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Window:
         by_channel = slowest == "channel" and xp.ordered and taps > 1
 
         def sums(band: Array) -> Array:
-            if by_channel and taps <= _MOST_SLICES and 0 < taps * inputs <= LONGEST_SUM:
+            if by_channel and taps <= MOST_VIEWS and 0 < taps * inputs <= LONGEST_SUM:
                 return xp.adapter.ordered_dot_of_views(band, self._views(band), weights)
             patches = self._patches(xp, band) if taps > 1 else self._taps(xp, band)[0, ..., None, :]
             rows = xp.reshape(patches.mT if by_channel else patches, (math.prod(patches.shape[:-2]), taps * inputs))
@@ -104,16 +103,23 @@ class Window:
         count = math.prod(self.size)
         if self.size == self.spans == x.shape[1:-1]:
             return xp.moveaxis(xp.reshape(x, (x.shape[0], *[1] * len(self.size), count, x.shape[-1])), -2, 0)
-        if count > _MOST_SLICES:
-            return xp.moveaxis(self._patches(xp, x), -2, 0)
+        if count > MOST_VIEWS:
+            starts, offsets = self._positions(xp, x)
+            pixels = xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+            items = xp.constant(np.arange(x.shape[0]) * math.prod(x.shape[1:-1]), "int32")
+            positions = xp.reshape(offsets[:, None] + items, (count, x.shape[0], *[1] * starts.ndim)) + starts
+            return xp.adapter.pick(pixels, positions, 0)
         taps = [x[(*view, slice(None))] for view in self._views(x)]
         return xp.stack(taps) if count > 1 else taps[0][None, ...]
 
     def _patches(self, xp: Maths, x: Array) -> Array:
         """(N, *outputs, taps, C)."""
-        (batch, *sizes, channels), starts = x.shape, self._starts(x)
-        offsets = [range(0, span, d) for span, d in zip(self.spans, self.dilation, strict=True)]
-        corners, taps = (np.ravel_multi_index(np.ix_(*grid), sizes).ravel() for grid in (starts, offsets))
-        positions = xp.constant(corners[:, None], "int32") + xp.constant(taps, "int32")
-        pixels = xp.adapter.pick(xp.reshape(x, (batch, math.prod(sizes), channels)), positions, 1)
-        return xp.reshape(pixels, (batch, *map(len, starts), len(taps), channels))
+        starts, offsets = self._positions(xp, x)
+        pixels = xp.reshape(x, (x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]))
+        return xp.adapter.pick(pixels, starts[..., None] + offsets, 1)
+
+    def _positions(self, xp: Maths, x: Array) -> tuple[Array, Array]:
+        """Where each window starts among an item's pixels, and each tap's offset from there."""
+        taps = [range(0, span, d) for span, d in zip(self.spans, self.dilation, strict=True)]
+        starts, offsets = (np.ravel_multi_index(np.ix_(*grid), x.shape[1:-1]) for grid in (self._starts(x), taps))
+        return xp.constant(starts, "int32"), xp.constant(np.ravel(offsets), "int32")

@@ -1,0 +1,141 @@
+"""Every operator beside CpuRef, on a small and a realistic shape."""
+
+import re
+
+import numpy as np
+
+from benchmarks.timing import mean, milliseconds, ratio, seconds, table, time_workload, workload
+from refops import Encoding, ops
+from tests.support.tensors import S8, S16, random
+
+F, TO, WIDE = "float32", Encoding("qasymm_s8", 0.021, 4), Encoding("qasymm_s8", 2.0, 4)
+W8, BIAS = Encoding("qasymm_s8", 0.01), Encoding("int32", 3e-4)
+GATES = ("input", "forget", "cell", "output")
+NOT_TIMED_BY_ARMNN = ("BroadcastTo", "ScatterNd", "FakeQuantization")
+
+
+def case(op, *operands, to=TO, constants=0, **keywords):
+    return op, operands, to, constants, keywords
+
+
+def lstm_weights(inputs, units, quantized=False):
+    shapes = {"input_to_{}": (units, inputs), "recurrent_to_{}": (units, units), "{}_bias": (units,)}
+    weights = {k.format(g): random(shape, seed=i) / 16 for i, g in enumerate(GATES) for k, shape in shapes.items()}
+    if not quantized:
+        return weights
+    return {k: Encoding("qsymm_s8", 0.002).encode(w) if w.ndim == 2 else BIAS.encode(0 * w) for k, w in weights.items()}
+
+
+def cases(n, c, layout):
+    """For images of n by n with c channels."""
+    first, same = layout == "NCHW", ((1, 1), (1, 1))
+
+    def shape(*sizes, batch=1, channels=c):
+        return (batch, channels, *sizes) if first else (batch, *sizes, channels)
+
+    x, y, real = random(shape(n, n), S8), random(shape(n, n), S8, 1), random(shape(n, n))
+    volume, in_3d = random(shape(n // 7 + 3, n // 2, n // 2, channels=c // 4), S8), layout.replace("H", "DH")
+    bias, kernel = random((c,), BIAS), random(shape(3, 3, batch=c), W8)
+    yield case(ops.BatchNormalization(layout=layout), real, *[random((c,), low=0.5, high=2)] * 4, to=F, constants=4)
+    yield case(ops.BatchToSpaceNd(block_shape=(2, 2), layout=layout), random(shape(n // 2, n // 2, batch=4), S8), to=S8)
+    yield case(ops.Convolution2d(padding=same, layout=layout), x, kernel, bias, to=WIDE, constants=2)
+    yield case(ops.Convolution3d(layout=in_3d), volume, random((3, 3, 3, c // 4, c), W8), bias, to=WIDE, constants=2)
+    yield case(ops.DepthToSpace(block_size=2, layout=layout), x, to=S8)
+    yield case(ops.DepthwiseConvolution2d(padding=same, layout=layout), x, random((1, 3, 3, c), W8), bias, constants=2)
+    yield case(ops.InstanceNormalization(layout=layout), real, to=F)
+    yield case(ops.L2Normalization(layout=layout), x)
+    yield case(ops.Mean(axis=(2, 3) if first else (1, 2)), x)
+    yield case(ops.Normalization(size=5, alpha=1e-4, beta=0.75, k=2, layout=layout), real, to=F)
+    yield case(ops.Pooling2d(pool_type="max", size=(3, 3), stride=(2, 2), padding=same, layout=layout), x, to=S8)
+    yield case(ops.Pooling2d(pool_type="average", size=(3, 3), stride=(1, 1), padding=same, layout=layout), x)
+    yield case(ops.Pooling3d(pool_type="average", size=(2, 2, 2), stride=(1, 1, 1), layout=in_3d), volume)
+    yield case(ops.Resize(size=(2 * n, 2 * n), method="bilinear", layout=layout), x, to=S8)
+    yield case(ops.SpaceToBatchNd(block_shape=(2, 2), padding=same, layout=layout), x, to=S8)
+    yield case(ops.SpaceToDepth(block_size=2, layout=layout), x, to=S8)
+    half = random(shape(n // 2, n // 2), S8)
+    yield case(ops.TransposeConvolution2d(stride=(2, 2), layout=layout), half, kernel, bias, to=WIDE, constants=2)
+    if first:
+        return
+    rows, indices = random((n * n, c), S8), random((n * n,), "int32", 0, 0, n * n - 1)
+    yield case(ops.Activation(function="hard_swish"), x)
+    yield case(ops.Activation(function="sigmoid"), real, to=F)
+    yield case(ops.ArgMinMax(function="max"), x, to="int32")
+    yield case(ops.BatchMatMul(), random((4, 2 * n, c), S8), random((4, c, 2 * n), S8), to=WIDE)
+    yield case(ops.BroadcastTo(shape=x.shape), random((n, 1, c), S8), to=S8)
+    yield case(ops.Cast(), x, to=F)
+    yield case(ops.ChannelShuffle(groups=4, axis=3), x, to=S8)
+    yield case(ops.Comparison(operation="greater"), x, y, to="bool")
+    yield case(ops.Concat(axis=3), x, y, to=S8)
+    yield case(ops.Dequantize(), x, to=F)
+    detect = ops.DetectionPostProcess(
+        max_detections=10, num_classes=c, nms_score_threshold=0.3, nms_iou_threshold=0.5,
+        scale_x=10, scale_y=10, scale_w=5, scale_h=5,
+    )  # fmt: skip
+    scores = np.random.default_rng(0).permutation(np.linspace(0, 1, n * n * (c + 1), dtype=F)).reshape(1, -1, c + 1)
+    yield case(detect, random((1, n * n, 4)), scores, random((n * n, 4), low=0.1, high=0.9), to=F, constants=1)
+    yield case(ops.ElementwiseBinary(operation="add"), x, y)
+    yield case(ops.ElementwiseUnary(operation="rsqrt"), abs(real), to=F)
+    yield case(ops.FakeQuantization(), real.reshape(n, -1), to=F)
+    yield case(ops.Fill(shape=x.shape, value=2), to=F)
+    dense = random((16 * c, 20 * c), W8), random((16 * c,), BIAS)
+    yield case(ops.FullyConnected(transpose_weights=True), random((n // 7, 20 * c), S8), *dense, to=WIDE, constants=2)
+    yield case(ops.Gather(), rows, indices, to=S8)
+    yield case(ops.GatherNd(), rows, indices[:, None], to=S8)
+    yield case(ops.LogicalBinary(operation="and"), x.data > 0, y.data > 0, to="bool")
+    yield case(ops.LogSoftmax(), real, to=F)
+    batch, states, weights = n // 7, [random((n // 7, 4 * c), seed=i) / 2 for i in (1, 2)], lstm_weights(2 * c, 4 * c)
+    yield case(ops.Lstm(), random((batch, 2 * c)), *states, to=F, **weights)
+    yield case(ops.UnidirectionalSequenceLstm(), random((batch, n // 2, 2 * c)), *states, to=F, **weights)
+    hidden = Encoding("qasymm_s8", 2**-7)
+    qlstm = ops.QLstm(**{f"{gate}_scale": 2**-12 for gate in GATES}, hidden_scale=hidden.scale, hidden_offset=0)
+    operands = random((batch, 2 * c), S8), hidden.encode(states[0]), S16.encode(states[1])
+    yield case(qlstm, *operands, to=(hidden, S16), **lstm_weights(2 * c, 4 * c, quantized=True))
+    yield case(ops.Pad(padding=((0, 0), *same, (0, 0))), x, to=S8)
+    yield case(ops.Permute(mapping=(0, 2, 3, 1)), x, to=S8)
+    yield case(ops.Prelu(), x, random((c,), W8))
+    yield case(ops.Quantize(), real)
+    yield case(ops.Rank(), x, to="int32")
+    yield case(ops.Reduce(operation="sum", axis=3), real, to=F)
+    yield case(ops.Reshape(shape=(n * n, c)), x, to=S8)
+    yield case(ops.ReverseV2(axis=(1, 2)), x, to=S8)
+    yield case(ops.ScatterNd(function="add"), real.reshape(-1, c), indices[:, None], real.reshape(-1, c), to=F)
+    yield case(ops.Shape(), x, to="int32")
+    yield case(ops.Slice(begin=(0, 1, 1, 0), size=(1, n - 2, n - 2, c)), x, to=S8)
+    yield case(ops.Softmax(), x, to=Encoding("qasymm_s8", 2**-8, -128))
+    yield case(ops.Splitter(sizes=(c // 2, c // 2), axis=3), x, to=S8)
+    yield case(ops.Stack(axis=1), x, y, to=S8)
+    yield case(ops.StridedSlice(begin=(0,) * 4, end=x.shape, stride=(1, 1, 2, 1)), x, to=S8)
+    yield case(ops.Tile(multiples=(1, 2, 2, 1)), x, to=S8)
+    yield case(ops.Transpose(permutation=(0, 3, 1, 2)), x, to=S8)
+
+
+def measure(options, op, operands, to, constants, keywords):
+    """Seconds on CpuRef, or None, and through a Workload on NumPy and JAX."""
+    works = [workload(op, operands, to, backend, constants, **keywords) for backend in ("numpy", "jax")]
+    if op.name in NOT_TIMED_BY_ARMNN:
+        return None, *(seconds(work.execute, budget=0.15) for work in works)
+    cpuref, expected = options.armnn.time(op, *operands, to=to, **keywords)
+    results = slice(2, 3) if op.name == "UnidirectionalSequenceLstm" else slice(None)  # CpuRef writes no states
+    return cpuref, *(time_workload(work, expected, results, 0.15) for work in works)
+
+
+def cells(cpuref, *ours):
+    if not cpuref:
+        return "none", *(f"{milliseconds(t)} ms" for t in ours)
+    return milliseconds(cpuref), *(ratio(cpuref / t) for t in ours)
+
+
+def main(options):
+    times = []
+    for layout in "NHWC", "NCHW":
+        for small, large in zip(cases(8, 8, layout), cases(56, 64, layout), strict=True):
+            if re.search(options.only, name := small[0].label + ", NCHW" * (layout == "NCHW")):
+                times.append((name, measure(options, *large), measure(options, *small)))
+    times.sort(key=lambda row: (row[1][0] or np.inf) / max(row[1][1:]))
+    headings = [f"{size} {what}" for size in ("realistic:", "small:") for what in ("CpuRef ms", "NumPy", "JAX")]
+    rows = [(name, *cells(*large), *cells(*small)) for name, large, small in times]
+    table("Operators against CpuRef, the worst first", ("operator", *headings), rows)
+    for what, least in ("every operator that CpuRef has", 0), ("those on which CpuRef takes over 1 ms", 1e-3):
+        for i, backend in (1, "NumPy"), (2, "JAX"):
+            ratios = [row[0] / row[i] for _, row, _ in times if (row[0] or 0) > least] or [np.nan]
+            print(f"\n{backend}, {what}: geometric mean {ratio(mean(ratios))}, worst {ratio(min(ratios))}.")

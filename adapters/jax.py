@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
-from refops.adapter import MOST_VIEWS, Adapter, Array, Arrays, Function, index
+from refops.adapter import MOST_VIEWS, Adapter, Array, Arrays, Function, Shape, index
 from refops.errors import RefopsError, expect
 
 _FEWEST_TERMS, _MOST_TERMS = 8, 32  # for each pass over a running sum
@@ -22,7 +22,7 @@ _OPTIONS: dict[str, Any] = {
 # Without its expander a barrier lasts long enough to end a fusion. Loops that are made one kernel cannot hold one.
 _SKIPPED_PASSES = ("cse_barrier_expander", "small-while-loop-hoisting")
 
-with jax.ensure_compile_time_eval():
+with jax.core.eval_context():  # this module may be imported inside a user's jit
     _NOT_TRACING = get_opaque_trace_state()
 
 
@@ -132,6 +132,13 @@ class JaxAdapter(Adapter):
 
     def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
         return jax.vmap(function)(*xs)
+
+    def permute_dims(self, x: Array, axes: Shape) -> Array:
+        y = jnp.transpose(x, axes)
+        if y.dtype.kind in "iu" and axes and axes[-1] == y.ndim - 1:
+            # Alone it would go to a routine that moves single elements. In a fusion, whole rows move.
+            return y ^ lax.optimization_barrier(np.zeros((), y.dtype))
+        return y
 
     def clip(self, x: Array, low: float, high: float) -> Array:
         return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from refops import threads
@@ -97,7 +96,11 @@ class NumpyAdapter(Adapter):
 
 @functools.cache
 def _dtype(name: str) -> Any:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # takes longer than all other imports together
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 @functools.cache

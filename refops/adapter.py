@@ -15,7 +15,7 @@ Arrays: TypeAlias = tuple[Array, ...]
 Shape: TypeAlias = tuple[int, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-MOST_VIEWS = 128  # a window with more taps gathers them, to keep programs short
+MOST_VIEWS = 192  # a window with more taps gathers them, to keep programs short
 _TYPE_NAMES = "float32 int8 uint8 int32 int16 bool float64 int64 float16 bfloat16".split()  # noqa: SIM905
 
 
@@ -207,6 +207,9 @@ class Adapter:
 
     def reshape(self, x: Array, shape: Shape) -> Array:
         return self.xp.reshape(x, shape)
+
+    def permute_dims(self, x: Array, axes: Shape) -> Array:
+        return self.xp.permute_dims(x, axes)
 
     def clip(self, x: Array, low: float, high: float) -> Array:
         return self.xp.clip(x, low, high)

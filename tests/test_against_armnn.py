@@ -104,9 +104,9 @@ def test_blocks(armnn, data):
 @given(data=st.data())
 def test_convolution(armnn, data):
     draw = Layer(data, armnn)
-    channels, size = draw.one_of(1, 3, 37, 64), draw.one_of((1, 1), (3, 3), (2, 5), (8, 7), (12, 11))
+    channels, size = draw.one_of(1, 3, 37, 64), draw.one_of((1, 1), (3, 3), (2, 5), (8, 7), (14, 14))
     fields = {"stride": draw.each(2, 1, 3), "dilation": draw.each(2, 1, 2), "padding": draw.padding(2)}
-    x, fields["layout"] = draw.image(channels, 23, 22), draw.layout
+    x, fields["layout"] = draw.image(channels, 27, 28), draw.layout
     draw.weighted(ops.Convolution2d(**fields), x, draw.shape(draw.size(1, 20), size, channels), 0)
     draw.weighted(ops.DepthwiseConvolution2d(**fields), x, (1, *size, channels * draw.size(1, 2)), 3)
 

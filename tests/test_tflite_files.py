@@ -122,6 +122,15 @@ def test_what_is_no_model(content):
         load_tflite(content)
 
 
+def test_a_shape_other_than_the_declared_one():
+    model = classifier_file()
+    model.graph.tensors[0].shape[1] = 9
+    for tensor in model.graph.tensors:
+        tensor.shapeSignature = [-1, *tensor.shape[1:]]
+    with pytest.raises(RefopsError, match=r"expected \(-1, 8, 8, 40\), as the file declares"):
+        load_tflite(bytes(model))
+
+
 def test_a_missing_file(tmp_path):
     with pytest.raises(RefopsError, match=r"cannot read .*absent\.tflite"):
         load_tflite(tmp_path / "absent.tflite")

@@ -144,7 +144,7 @@ class Comparison(Report):
         for x in self.mismatches[:1]:
             place = "an input" if x.layer is None else f"layer {x.layer}, {x.operator}"
             lines = [
-                f"{len(self.mismatches)} of {len(self.tensors)} tensors go wrong in {self.arithmetic!r} arithmetic.",
+                f"Mismatches in {self.arithmetic!r} arithmetic: {len(self.mismatches)} of {len(self.tensors)} tensors.",
                 f"First mismatch: {text.shortened(x.name, 100)} ({place})",
                 f"Own error: {x.own}",
                 f"Cause: {x.cause or 'none of the usual ones reproduces it'}",

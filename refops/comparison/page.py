@@ -47,6 +47,7 @@ def _device_charts(report: Comparison) -> Iterator[tuple[str, str, str]]:
         whole = not x.tensor.encoding.is_float and high - low < 600
         left.hist(errors[0].ravel(), np.arange(low - 1.5, high + 2).tolist() if whole else 61, color=_OWN, log=True)
         left.set(xlabel="actual − expected" + " (steps)" * (not x.tensor.encoding.is_float), ylabel="elements")
+        left.set_ylim(bottom=0.5)
         _map(figure, right, 100 * errors[1], "elements that differ (%)")
         yield (
             f"{'Input' if x.layer is None else f'Layer {x.layer}'}: {x.name}",
@@ -69,6 +70,7 @@ def _noise_charts(report: NoiseReport) -> Iterator[tuple[str, str, str]]:
         figure, left, right = _pair()
         left.stairs(x.histogram, BINS, fill=True, color=_OWN)
         left.set(xlabel="own error (steps; the ends take all beyond)", ylabel="elements", yscale="log")
+        left.set_ylim(bottom=0.5)
         _map(figure, right, np.sqrt(x.squares / report.samples), "own error (RMS, steps)")
         yield f"Layer {x.layer}: {x.name}", f"{x.operator}, {x.tensor.info}", _image(figure)
 

@@ -111,7 +111,7 @@ class SpaceToDepth(Spatial, Mover):
     def kernel(self, xp: Maths, x: Array) -> Array:
         (batch, height, width, channels), b = x.shape, self.block_size
         blocks = xp.reshape(x, (batch, height // b, b, width // b, b * channels))
-        return xp.reshape(xp.moveaxis(blocks, 2, 3), (batch, height // b, width // b, b * b * channels))
+        return xp.reshape(xp.permute_dims(blocks, (0, 1, 3, 2, 4)), (batch, height // b, width // b, b * b * channels))
 
 
 class DepthToSpace(Spatial, Mover):
@@ -129,4 +129,4 @@ class DepthToSpace(Spatial, Mover):
     def kernel(self, xp: Maths, x: Array) -> Array:
         (batch, height, width, channels), b = x.shape, self.block_size
         blocks = xp.reshape(x, (batch, height, width, b, channels // b))
-        return xp.reshape(xp.moveaxis(blocks, 3, 2), (batch, height * b, width * b, channels // (b * b)))
+        return xp.reshape(xp.permute_dims(blocks, (0, 1, 3, 2, 4)), (batch, height * b, width * b, channels // (b * b)))

@@ -403,5 +403,10 @@ def _lstm(node: Node) -> None:
     for name in weights.keys() & {f"{gate}_bias" for gate in GATES}:
         weights[name] = node.bias(_LSTM_SLOTS[name], x, weights.get(f"input_to_{name.removesuffix('_bias')}", x))
     batch, (units, outputs) = node.shape(0, 3)[op.time_major], node.shape(_LSTM_SLOTS["recurrent_to_output"], 2)
+    steps, most = (
+        node.shape(0)[not op.time_major],
+        node.loader.limit // 4096,
+    )  # a step takes as long as that many elements
+    expect(steps <= most, "the number of time steps", steps, f"at most {most}; raise max_tensor_elements to allow more")
     states = node.state(18, (batch, outputs)), node.state(19, (batch, units))
     node.emit(op, x, *states, outputs=[node.index(18), node.index(19), node.operator.outputs[0]], **weights)

@@ -149,11 +149,14 @@ class Node:
 
     def _check_declared(self, i: int, shape: Shape) -> None:
         tensor = self.loader.model.tensors[i]
-        if tensor.shape and not self.loader.shapes and -1 not in tensor.signature:
-            declared = f"{tensor.shape}, as the file declares"
-            expect(
-                math.prod(shape) == math.prod(tensor.shape), f"the shape of {self.loader.names[i]!r}", shape, declared
-            )
+        if not tensor.shape or self.loader.shapes:
+            return
+        if -1 in tensor.signature:
+            fits = all(size in (-1, n) for size, n in zip(tensor.signature[::-1], shape[::-1], strict=False))
+        else:
+            fits = math.prod(shape) == math.prod(tensor.shape)
+        declared = f"{tensor.signature or tensor.shape}, as the file declares"
+        expect(fits, f"the shape of {self.loader.names[i]!r}", shape, declared)
 
 
 _ACTIVATIONS = (

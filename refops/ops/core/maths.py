@@ -46,7 +46,8 @@ class Maths:
     def __init__(self, adapter: Adapter, domain: Encoding = FLOAT32) -> None:
         self.adapter, self.domain = adapter, domain
         self.div, self.sqrt, self.exp = adapter.divide, adapter.sqrt, adapter.exp
-        self.clip, self.cast, self.reshape = adapter.clip, adapter.astype, adapter.reshape
+        self.clip, self.cast = adapter.clip, adapter.astype
+        self.reshape, self.permute_dims = adapter.reshape, adapter.permute_dims
         self.fold, self.scan, self.scatter = adapter.fold, adapter.scan, adapter.scatter
 
     def __getattr__(self, name: str) -> Any:

@@ -1,0 +1,124 @@
+"""The README, the docs, their examples and the docstrings run."""
+
+import doctest
+import importlib
+import os
+import pkgutil
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import refops
+from refops.tflite.builtins import BUILTINS
+from tests.support.networks import classifier, classifier_file, samples
+from tests.support.tensors import assert_same, host
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "docs" / name))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda page: page.name
+)
+def test_code_in_the_pages(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model.tflite").write_bytes(bytes(classifier_file()))
+    np.save("sample.npy", samples(4)[0])
+    np.save("samples.npy", samples(4))
+    np.savez("device.npz", **{name: y.data for name, y in classifier().trace(samples(4)[0]).items()})
+    exec("\n".join(blocks(page, "python")), {"__name__": __name__})
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("refops "):
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": "cache"}
+            assert subprocess.run([sys.executable, "-m", *line.split()], env=environment, check=False).returncode == 0
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists()
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
+
+
+def test_docstrings():
+    modules = [
+        importlib.import_module(m.name)
+        for m in pkgutil.walk_packages(refops.__path__, "refops.")
+        if "__main__" not in m.name
+    ]
+    failed, attempted = np.sum([doctest.testmod(module) for module in modules], axis=0)
+    assert (failed, attempted > 5) == (0, True)
+
+
+def test_the_references_are_current():
+    reference = example("make_reference.py")
+    assert len(reference["operators"]()) == 55
+    assert (ROOT / "docs/operators.md").read_text("utf-8") == reference["page"]()
+    assert set(BUILTINS) <= set(re.findall(r"\w+", (ROOT / "docs/networks.md").read_text("utf-8")))
+
+
+@pytest.mark.parametrize("name", [None, "grey.png", "odd.npy"])
+def test_quickstart(name, tmp_path, capsys):
+    Image.fromarray(samples(1).view(np.uint8).reshape(16, 24)).save(tmp_path / "grey.png")
+    np.save(tmp_path / "odd.npy", samples(1)[0, 0, :7, :5])
+    example("examples/quickstart.py")["main"](name and tmp_path / name)
+    assert capsys.readouterr().out.count("equal") == 6
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_each_stage_of_the_quickstart_equals_armnn(backend, armnn, models):
+    quickstart = example("examples/quickstart.py")
+    x = quickstart["load"](models / "photo.npy")
+    for (op, to), (_, y, _) in zip(quickstart["stages"](x), quickstart["run_workloads"](x, backend), strict=True):
+        assert_same(host(y), armnn(op, x, to=to))
+        x = y
+
+
+def test_fine_tuning_recovers_the_accuracy():
+    scores, equal = example("examples/fine_tune.py")["main"]()
+    assert scores["quantized"] < 0.8 < 0.92 < min(scores["float"], scores["fine-tuned"])
+    assert equal
+
+
+def test_the_debugging_example_prints_what_the_page_shows(capsys):
+    example("examples/faulty_device.py")["main"]()
+    assert [capsys.readouterr().out] == blocks(ROOT / "docs/debugging.md", "text")
+
+
+USE_THE_PACKAGE = """
+import jax, numpy as np, refops, my_package
+assert refops.backends.owner(my_package.array_api_strict.ones(1)) is my_package.adapter
+x, gain = np.float32(np.random.default_rng(0).normal(size=(2, 3, 99)))
+builder = refops.NetworkBuilder()
+net = builder.build(builder.add(my_package.RmsNormalization(), builder.input("x", refops.TensorInfo(x.shape)), gain[0]))
+np.testing.assert_allclose(net(x), x * gain[0] / np.sqrt(np.mean(np.float64(x) ** 2, -1, keepdims=True) + 1e-6), 1e-5)
+for backend in "array_api_strict", "jax":
+    assert net.compile(backend).map(x[None]).tobytes() == net(x).tobytes()
+assert np.isfinite(jax.grad(lambda x: net(x).sum())(x)).all()
+"""
+
+
+def test_an_adapter_and_an_operator_from_another_package(tmp_path):
+    page = ROOT / "docs/extending.md"
+    (tmp_path / "my_package.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    (info := tmp_path / "my_package-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: my_package\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        blocks(page, "toml")[0].replace('"', "").replace("project.entry-points.", "")
+    )
+    assert subprocess.run([sys.executable, "-c", USE_THE_PACKAGE], cwd=tmp_path, check=False).returncode == 0

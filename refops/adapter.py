@@ -63,7 +63,10 @@ class Adapter:
         return self.from_host(x)
 
     def to_host(self, x: Array) -> Array:
-        return np.from_dlpack(x)
+        try:
+            return np.from_dlpack(x)
+        except (BufferError, RuntimeError) as error:
+            raise RefopsError(f"cannot read the values of this {self.name} array: {error}") from error
 
     def detach(self, results: Arrays, operands: Sequence[Array]) -> Arrays:
         """The results as arrays that the user can change without changing any of the operands."""

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from refops import backends
 from refops.comparison import causes
 from refops.comparison.difference import Difference, Tolerance
@@ -16,7 +18,6 @@ def assert_matches(actual: Any, expected: Any, steps: int = 0, *, rtol: float = 
     Stored integers may be `steps` apart, and floats `atol + rtol·|expected|`. NaN equals NaN.
     Tuples and dicts of tensors are compared item by item.
 
-    >>> import numpy as np
     >>> assert_matches(np.int8([4, 5, 9]), np.int8([1, 2, 6]))
     Traceback (most recent call last):
     AssertionError: 3 of 3 elements differ (100%), by up to 3 steps; the first is at [0]: got 4, expected 1
@@ -37,7 +38,7 @@ def _problem(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
         return next((f"{key!r}: {problem}" for key, problem in problems if problem), None)
     if isinstance(actual, QTensor) and isinstance(expected, QTensor) and actual.encoding != expected.encoding:
         return f"the encoding is {actual.encoding!r}, expected {expected.encoding!r}"
-    got, wanted = (backends.to_host(stored_values(x)) for x in (actual, expected))
+    got, wanted = (np.array(x) if np.isscalar(x) else backends.to_host(stored_values(x)) for x in (actual, expected))
     if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
         problem = f"got {got.dtype} {list(got.shape)}, expected {wanted.dtype} {list(wanted.shape)}"
         if (got.size, got.itemsize) != (wanted.size, wanted.itemsize) or not got.size:

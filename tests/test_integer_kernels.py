@@ -39,7 +39,7 @@ class Layer(Draw):
         options = {"fusedActivationFunction": self.one_of(0, 0, 1, 2, 3)}
         if self.type == S16:
             options["quantizedBiasType"] = {"int32": 2, "int64": 4}[dtype]
-        absent = self.type != U8 and dtype == ("int64" if self.type == S16 else "int32") and self.size(0, 5) == 5
+        absent = self.type != U8 and self.one_of(False, False, False, True)
         return x, weights, None if absent else bias, self.encoding(reach * (16 if most else 1)), options
 
     def check(self, model):
@@ -223,6 +223,7 @@ def test_sigmoids(runtime, kind, data):
         if draw.type == S16
         else Encoding(draw.type, eight_bits[0], eight_bits[1] + 128 * (draw.type == U8))
     )
+    to = draw.one_of(to, draw.encoding(1)) if kind == "TANH" and draw.type != S16 else to
     draw.check(one_layer(kind, [every_code(draw.encoding(8, spread=3))], [], to))
 
 
@@ -231,7 +232,7 @@ def test_sigmoids(runtime, kind, data):
 def test_relu_family(runtime, kind, data):
     draw = Layer(data, runtime, *(S8, U8) * (kind == "HARD_SWISH"))
     x = every_code(draw.encoding(6, spread=4 if kind == "HARD_SWISH" else 2))
-    to = x.encoding if draw.micro and kind == "RELU6" else draw.encoding(6)
+    to = draw.one_of(draw.encoding(6), x.encoding)
     options = {"alpha": draw.one_of(0.2, 0.01, 1.5, -0.25)} if kind == "LEAKY_RELU" else {}
     draw.check(one_layer(kind, [x], [], to, **options))
 

@@ -42,7 +42,8 @@ class Dump:
         names, constants = _names(network), network.constants
         values, unmatched = {}, []
         for key in actual:
-            x = names.get(str(key)) or names.get(re.sub(r"^(tensor_?)?0*(?=\d+$)", "", str(key)))
+            number = re.fullmatch(r"(?:tensor_?)?(\d{1,9})", str(key))
+            x = names.get(key) or (names.get(int(number[1])) if number else None)
             if x is None:
                 unmatched.append(str(key))
             elif x.name not in constants:
@@ -60,12 +61,12 @@ class Dump:
         return cls(values, tuple(unmatched))
 
 
-def _names(network: Network) -> dict[str, NamedTensor]:
-    """What a tensor may be called: its name; else its index; else its name as a file's, where that is its alone."""
+def _names(network: Network) -> dict[Any, NamedTensor]:
+    """What a tensor may be called: its name, its index, or its name as a file's where that is its alone."""
     tensors = network.tensors.values()
     counts = collections.Counter(text.as_file_name(x.name) for x in tensors)
     in_files = {text.as_file_name(x.name): x for x in tensors if counts[text.as_file_name(x.name)] == 1}
-    return in_files | {str(x.index): x for x in tensors if x.index is not None} | dict(network.tensors)
+    return {**in_files, **{x.index: x for x in tensors if x.index is not None}, **network.tensors}
 
 
 def _as_stored(tensor: Tensor | tensor_files.Raw, info: TensorInfo, samples: int) -> Array:

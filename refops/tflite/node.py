@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from refops.tflite.loader import Loader
     from refops.tflite.reader import FileOperator
 
+_INT32 = 2  # in the schema's TensorType
+
 
 class AfterProblem(Exception):
     """A layer cannot be judged, because an earlier one was refused."""
@@ -69,6 +71,8 @@ class Node:
     def bias(self, slot: int, x: Any, weights: Any) -> Any:
         """An integer bias with no scale of its own has the input's times the weights'."""
         bias = self.input(slot, scaled=True) if self.has(slot) else None
+        if bias is None and self.options.get("QuantizedBiasType") == _INT32 and info_of(x).dtype == np.int16:
+            return np.zeros(info_of(weights).shape[:1], np.int32)  # a bias's type is that of the sums
         scales = [info_of(operand).encoding.scale for operand in (x, weights)]
         if not isinstance(bias, np.ndarray) or bias.dtype.kind != "i" or None in scales:
             return bias

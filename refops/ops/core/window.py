@@ -41,6 +41,7 @@ class Window:
         padded = tuple(n + sum(pair) for n, pair in zip(sizes, self.padding, strict=True))
         fits = all(self.size) and all(span <= n for span, n in zip(self.spans, padded, strict=True))
         expect(fits, "the window's size", self.spans, f"1 or more, and at most the padded input's {padded}")
+        expect(math.prod(padded) < 2**31, "the padded input's size", padded, "fewer than 2^31 places")
         return tuple((n - span) // t + 1 for n, span, t in zip(padded, self.spans, self.stride, strict=True))
 
     def interior(self, sizes: Shape) -> tuple[slice, ...]:

@@ -20,7 +20,7 @@ class Relu(IntegerKernel):
     def check(self) -> None:
         super().check()
         if self.runtime.microcontroller and self.op.function == "bounded_relu":
-            self.expect(self.x == self.to, "the output", self.to, f"{self.x}, as the input is")
+            self.need_output(self.x.scale, self.x.offset, checked=False)
 
     def compute(self, xp: Maths, x: Array) -> Array:
         y = round_twice(xp, x, self.x.scale / self.to.scale)
@@ -66,7 +66,7 @@ class Sigmoid(IntegerKernel):
         if self.x.storage == "int16":
             self.need_output(2**-15, 0)
         elif self.runtime.microcontroller:
-            self.need_output(*((2**-7, 0) if self.is_tanh else (2**-8, -128)))
+            self.need_output(*((2**-7, 0) if self.is_tanh else (2**-8, -128)), checked=False)
 
     def compute(self, xp: Maths, x: Array) -> Array:
         if self.x.storage == "int16":
@@ -131,7 +131,10 @@ class Softmax(IntegerKernel):
         self.need("the output", self.call.outputs[0], self.x.storage, "int16")
         self.expect(self.op.beta > 0, "beta", self.op.beta, "more than 0")
         low, high = self.to.code_range
-        self.need_output(*((2**-15, 0) if self.x.storage == "int16" else (1 / (high - low + 1), low)))
+        self.need_output(
+            *((2**-15, 0) if self.x.storage == "int16" else (1 / (high - low + 1), low)),
+            checked=self.x.storage != "uint8",
+        )
 
     def compute(self, xp: Maths, x: Array) -> Array:
         x = x - xp.max(x, axis=self.op.axis, keepdims=True)

@@ -56,10 +56,11 @@ class IntegerKernel:
     def expect(self, holds: object, name: str, got: object, expected: object) -> None:
         expect(holds, name, got, f"{expected}, for the integer kernel of {self.runtime.name!r}")
 
-    def need_output(self, scale: float, offset: int) -> None:
-        """The runtime's kernel knows one output encoding only."""
+    def need_output(self, scale: float, offset: int, *, checked: bool = True) -> None:
+        """The runtime's kernel writes one encoding only. Unless it checks that, it does so whatever is declared."""
         fits = abs(self.to.scale / scale - 1) < 1e-3 and self.to.offset == offset
-        self.expect(fits, "the output", self.to, Encoding(self.to.dtype, scale, offset))
+        declared, self.to = self.to, Encoding(self.to.dtype, scale, offset)
+        self.expect(fits or not checked, "the output", declared, self.to)
 
     def scale(self, name: str) -> Any:
         return self.call.operands[name].encoding.scale

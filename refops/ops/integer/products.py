@@ -77,14 +77,16 @@ class Product(IntegerKernel):
     def check(self) -> None:
         x, weights, *bias = self.call.inputs
         dense, matmul = isinstance(self.op, ops.FullyConnected), isinstance(self.op, ops.BatchMatMul)
+        depthwise = isinstance(self.op, ops.DepthwiseConvolution2d)
         self.check_types(self.call.operands if matmul else {})
         if matmul:
             self.expect(not (self.op.adjoint_x or self.op.adjoint_y), "an operand", "an adjugate", "a plain matrix")
         else:
-            depthwise = isinstance(self.op, ops.DepthwiseConvolution2d)
             axis = 1 - self.op.transpose_weights if dense else 3 * depthwise
             self.need("weights", weights, "uint8" if self.x.storage == "uint8" else "int8", axis=axis)
-        types = ("int32", "int64") if self.x.storage == "int16" else ("int32",)
+            symmetric = dense or self.x.storage == "uint8" or not weights.encoding.offset
+            self.expect(symmetric, "the offset of weights", weights.encoding.offset, 0)
+        types = ["int32"] if self.x.storage != "int16" else ["int64"] if depthwise else ["int32", "int64"]
         for b in bias:
             self.expect(b.encoding.storage in types, "bias", b.encoding, " or ".join(types))
         self.encodings = x.encoding, weights.encoding
@@ -94,8 +96,6 @@ class Product(IntegerKernel):
         self.real = self.x.scale * np.asarray(weights.encoding.scale) / self.to.scale
         self.multipliers: dict[int, Multiplier] = {}
         self.is_wide = self.x.storage == "int16" and not (bias and bias[0].encoding.storage == "int32")
-        if self.runtime.microcontroller and not bias and not matmul:
-            self.is_wide &= not isinstance(self.op, ops.Convolution2d)
 
     def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
         encoding = call.operands[name].encoding

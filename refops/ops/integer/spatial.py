@@ -32,7 +32,7 @@ class L2Normalization(IntegerKernel):
 
     def check(self) -> None:
         super().check()
-        self.need_output(2**-7, 128 * (self.x.storage == "uint8"))
+        self.need_output(2**-7, 128 * (self.x.storage == "uint8"), checked=not self.runtime.microcontroller)
 
     def compute(self, xp: Maths, x: Array) -> Array:
         multiplier, shift = Fixed(xp).inverse_root(xp.total(x * x, [self.op.axis], keepdims=True))

@@ -16,6 +16,6 @@ def main() -> None:
     except (RefopsError, MemoryError) as error:
         message = str(error) or "out of memory"
     except typer.TyperException as error:
-        message = f"{error.format_message()} See refops --help."
+        message = f"{error.format_message().rstrip('.')}. See refops --help."
     print(f"refops: error: {text.printable(message)}", file=sys.stderr)
     sys.exit(2)

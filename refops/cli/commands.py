@@ -28,10 +28,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Model = Annotated[Path, typer.Argument(help="A .tflite file.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.")]
 Inputs = Annotated[
     list[Path],
-    typer.Argument(metavar="INPUT...", help="An .npy or raw file for each input, or one .npz: one sample or many."),
+    typer.Argument(metavar="INPUT", help="An .npy or raw file for each input, or one .npz: one sample or many."),
 ]
 Arithmetic = Annotated[Literal["armnn", "native", "litert", "tflite-micro"], typer.Option(help="Whose bytes to give.")]
 Shapes = Annotated[list[str] | None, typer.Option("--input-shape", metavar="NAME=4,96,96,3", help="Reshape an input.")]

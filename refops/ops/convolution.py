@@ -17,6 +17,13 @@ from refops.storage import TensorInfo
 __all__ = ["Convolution2d", "Convolution3d", "DepthwiseConvolution2d", "TransposeConvolution2d"]
 
 
+def _outputs_last(op: Spatial, xp: Maths, name: str, operand: Array) -> Array:
+    """Weights that have their output channels first, as (H, W, I, O)."""
+    if name != "weights":
+        return operand
+    return xp.permute_dims(operand, (2, 3, 1, 0) if op.channels_first else (1, 2, 3, 0))
+
+
 class _Convolution(Spatial):
     stride: Shape
     dilation: Shape
@@ -75,10 +82,7 @@ class Convolution2d(_Convolution):
         pointwise = window == Window.of((1, 1)) and not self.channels_first
         return Batch(3 if pointwise else 1)
 
-    def arrange(self, xp: Maths, name: str, operand: Array) -> Array:
-        if name != "weights":
-            return operand
-        return xp.permute_dims(operand, (2, 3, 1, 0) if self.channels_first else (1, 2, 3, 0))
+    arrange = _outputs_last
 
     @channels_last
     def kernel(self, xp: Maths, x: Array, weights: Array, bias: Array | None = None) -> Array:
@@ -165,10 +169,7 @@ class TransposeConvolution2d(Spatial):
         expect(min(self.sizes(sizes, window)) > 0, "padding", self.padding, "less than the whole output")
         return self.join(batch, self.sizes(sizes, window), outputs)
 
-    def arrange(self, xp: Maths, name: str, operand: Array) -> Array:
-        if name != "weights":
-            return operand
-        return xp.permute_dims(operand, (2, 3, 1, 0) if self.channels_first else (1, 2, 3, 0))
+    arrange = _outputs_last
 
     @channels_last
     def kernel(self, xp: Maths, x: Array, weights: Array, bias: Array | None = None) -> Array:

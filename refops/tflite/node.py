@@ -1,7 +1,7 @@
 """One of a file's operators: its operands and options, and the layers that it becomes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -161,6 +161,18 @@ class Node:
             fits = math.prod(shape) == math.prod(tensor.shape)
         declared = f"{tensor.signature or tensor.shape}, as the file declares"
         expect(fits, f"the shape of {self.loader.names[i]!r}", shape, declared)
+
+
+Converter = Callable[[Node], None]
+BUILTINS: dict[str, Converter] = {}
+
+
+def builtin(*kinds: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        BUILTINS.update(dict.fromkeys(kinds, converter))
+        return converter
+
+    return register
 
 
 _ACTIVATIONS = (

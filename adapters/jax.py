@@ -101,6 +101,9 @@ class JaxAdapter(Adapter):
     def sqrt(self, x: Array) -> Array:
         return self.fence(jnp.sqrt(x))
 
+    def exp(self, x: Array) -> Array:
+        return jnp.exp(x)
+
     def divide(self, x: Array, y: Array) -> Array:
         # XLA takes the reciprocal of any divisor that is broadcast, so make it depend on the dividend.
         x = self.fence(x)
@@ -144,11 +147,8 @@ class JaxAdapter(Adapter):
         return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN
 
     def pick(self, x: Array, positions: Array, axis: int) -> Array:
-        return (
-            jnp.asarray(x)
-            .at[(slice(None),) * axis + (positions,)]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
+        chosen = jnp.asarray(x).at[(slice(None),) * axis + (positions,)]
+        return chosen.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
         x = self.materialize(x)  # what is fused into a pad is not vectorized
@@ -185,9 +185,8 @@ def _loop(
         return carry
 
     if looped:
-        carry = lax.fori_loop(
-            0, looped // size, one_pass, _typed_like(step(carry, functools.partial(index, key=0)), carry)
-        )
+        carry = _typed_like(step(carry, functools.partial(index, key=0)), carry)
+        carry = lax.fori_loop(0, looped // size, one_pass, carry)
     for i in range(looped, length):
         carry = step(carry, functools.partial(index, key=i))
     return carry

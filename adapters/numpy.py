@@ -39,9 +39,6 @@ class NumpyAdapter(Adapter):
     def sqrt(self, x: Array) -> Array:
         return np.sqrt(x)
 
-    def exp(self, x: Array) -> Array:
-        return np.exp(x, dtype=np.float64).astype(np.float32)  # the float32 one is up to 2.5 ulp off
-
     def high_multiply(self, a: Array, b: Array) -> Array:
         product = a.astype(np.int64) * b.astype(np.int64)
         product += 2**30

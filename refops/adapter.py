@@ -123,8 +123,8 @@ class Adapter:
         return self.astype(self.xp.sqrt(self.astype(x, "float64")), "float32")
 
     def exp(self, x: Array) -> Array:
-        """As near to the C library's as it can be had."""
-        return self.xp.exp(x)
+        """As the C library's, which is all but correctly rounded. NumPy's float32 one is up to 2.5 ulp off."""
+        return self.astype(self.xp.exp(self.astype(x, "float64")), "float32")
 
     def high_multiply(self, a: Array, b: Array) -> Array:
         """⌊a·b / 2^31 + 1/2⌋ of int32 arrays, from their 16-bit halves."""

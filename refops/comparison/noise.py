@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from refops import backends, ops, text
+from refops import ops, text
 from refops.adapter import Array
+from refops.backends import HOST
 from refops.comparison.difference import percent
 from refops.comparison.dump import sample_arrays
 from refops.comparison.report import Report
@@ -67,14 +68,14 @@ class LayerNoise:
 
     def _add(self, codes: Array, own: Array, total: Array) -> None:
         encoding = self.tensor.encoding
-        values = codec.decode(backends.HOST, codes, encoding)
+        values = codec.decode(HOST, codes, encoding)
         for row, signal in enumerate((own, total)):
             self._powers[row] += [np.square(x, dtype=np.float64).sum() for x in (signal, values - signal)]
         steps = np.nan_to_num((values - own) / encoding.scale)
         self.histogram += np.histogram(steps.clip(-4, 4), len(BINS) - 1, (BINS[0], BINS[-1]))[0]
         self.squares = self.squares + np.square(steps).sum(axis=0)
         self._size += codes.size
-        self._saturated += int(np.count_nonzero(codec.saturates(backends.HOST, own, encoding)))
+        self._saturated += int(np.count_nonzero(codec.saturates(HOST, own, encoding)))
         self._codes = min(self._codes[0], int(codes.min())), max(self._codes[1], int(codes.max()))
 
 
@@ -152,29 +153,22 @@ def quantization_error(
     parts = {x.name: reference.part(theirs[x.name], ours) for x in rows}
     rows = [x for x in rows if parts[x.name].inputs]
     expect(rows, "the number of quantized layers with a counterpart in the reference", 0, "1 or more")
-    plan = network.plan(backends.HOST, arithmetic, tuple(ours.values()))
-    whole = reference.plan(backends.HOST, other, tuple(parts[x.name].outputs[0] for x in rows))
+    plan = network.plan(HOST, arithmetic, tuple(ours.values()))
+    whole = reference.with_outputs(theirs[x.name] for x in rows)
     step = max(1, _AT_A_TIME // sum(y.info.size for y in ours.values()))
+
+    def real_outputs(run: Network, values: dict[str, Array]) -> list[Array]:
+        """What some of the reference's layers make of our tensors."""
+        given = [codec.recode(HOST, values[x.name], ours[x.name].encoding, x.encoding) for x in run.inputs]
+        results = run.plan(HOST, other)(given, mapped=True)
+        return [codec.decode(HOST, data, y.encoding) for data, y in zip(results, run.outputs, strict=True)]
+
     for start in range(0, len(arrays[0]), step):
-        stored = [
-            x.info.stored(data[start : start + step], samples=True)
-            for x, data in zip(network.inputs, arrays, strict=True)
-        ]
+        stored = network.stored_samples([data[start : start + step] for data in arrays])
         with np.errstate(all="ignore"):
             values = dict(zip(ours, plan(stored, mapped=True), strict=True))
-
-            def given(to: Network, values: dict[str, Array] = values) -> list[Array]:
-                return [
-                    codec.recode(backends.HOST, values[x.name], ours[x.name].encoding, x.encoding) for x in to.inputs
-                ]
-
-            for x, total in zip(rows, whole(given(reference), mapped=True), strict=True):
-                part = parts[x.name]
-                (own,) = part.plan(backends.HOST, other)(given(part), mapped=True)
-                x._add(
-                    values[theirs[x.name]],
-                    *(codec.decode(backends.HOST, y, part.outputs[0].encoding) for y in (own, total)),
-                )
+            for x, total in zip(rows, real_outputs(whole, values), strict=True):
+                x._add(values[theirs[x.name]], real_outputs(parts[x.name], values)[0], total)
         for data in arrays:
             release(data)
     return NoiseReport(description, len(arrays[0]), sorted(rows, key=lambda x: x.own_snr))

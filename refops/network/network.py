@@ -133,6 +133,10 @@ class Network:
         """The stored values of one sample's inputs, checked."""
         return self.each_input(lambda x, tensor: self.check_required(x, x.info.stored(tensor)), inputs)
 
+    def stored_samples(self, inputs: Sequence[Tensor]) -> list[Array]:
+        """As `stored_inputs`, with a leading axis of samples."""
+        return self.each_input(lambda x, tensor: self.check_required(x, x.info.stored(tensor, samples=True)), inputs)
+
     def each_input(self, function: Callable[[NamedTensor, Tensor], Any], inputs: Sequence[Tensor]) -> list[Any]:
         if len(inputs) != len(self.inputs):
             raise refusal("the number of inputs", len(inputs), f"{len(self.inputs)}: {[x.name for x in self.inputs]}")

@@ -72,8 +72,7 @@ class Runner:
         if any(map(array_api_compat.is_dask_array, arrays)):
             results = importlib.import_module("refops.adapters.dask").map_blocks(self, arrays)
         elif (library := backends.common(arrays)).is_tracing():
-            stored = [self._stored(x, data) for x, data in zip(self.network.inputs, arrays, strict=True)]
-            results = self._plan(stored, mapped=True)
+            results = self._plan(self.network.stored_samples(arrays), mapped=True)
         else:
             results = tuple(map(library.keep, self.map_on_host([backends.to_host(x) for x in arrays])))
         outputs = zip(results, self.network.outputs, strict=True)
@@ -102,7 +101,7 @@ class Runner:
 
         def work(start: int) -> None:
             pieces = [x[start : start + group] for x in arrays]
-            stored, length = self.network.each_input(self._stored, pieces), len(pieces[0])
+            stored, length = self.network.stored_samples(pieces), len(pieces[0])
             if adapter.compiles and length < group:  # one shape, so that it compiles once
                 stored = [x[np.minimum(np.arange(group), length - 1)] for x in stored]
             results = self._plan(stored, mapped=True, threaded=False, callback=self._callback)
@@ -119,9 +118,6 @@ class Runner:
             for x in arrays:
                 release(x)
         return outputs
-
-    def _stored(self, x: NamedTensor, samples: Array) -> Array:
-        return self.network.check_required(x, x.info.stored(samples, samples=True))
 
 
 def _samples(x: NamedTensor, tensor: Tensor) -> Array:

@@ -82,7 +82,7 @@ class BatchMatMul(Operator):
     def _options(self, name: str) -> tuple[bool, bool]:
         return (self.transpose_x, self.adjoint_x) if name == "x" else (self.transpose_y, self.adjoint_y)
 
-    def _matrices(self, name: str, shape: Shape) -> Shape:
+    def matrices(self, name: str, shape: Shape) -> Shape:
         """The batch axes, the rows and the columns."""
         expect(
             len(shape) >= 2 + self.channels_last,
@@ -96,7 +96,7 @@ class BatchMatMul(Operator):
         return (*batch, columns, rows) if transpose else (*batch, rows, columns)
 
     def infer_shape(self, x: TensorInfo, y: TensorInfo) -> Shape:
-        left, right = self._matrices("x", x.shape), self._matrices("y", y.shape)
+        left, right = self.matrices("x", x.shape), self.matrices("y", y.shape)
         expect(left[-1] == right[-2], "the inner size of y", right[-2], f"{left[-1]}, that of x")
         batch = broadcast(x=left[:-2], y=right[:-2])
         return (*batch[:-1], left[-2], right[-1], batch[-1]) if self.channels_last else (*batch, left[-2], right[-1])

@@ -92,6 +92,10 @@ class Product(IntegerKernel):
         self.encodings = x.encoding, weights.encoding
         for encoding in self.encodings:
             self.expect(largest(encoding) <= 2**10, "an offset", encoding.offset, "one within the codes' range")
+        if self.x.storage == "int16":  # each byte's sum must fit int32
+            terms = self.op.matrices("x", x.shape)[-1] if matmul else weights.size // max(weights.shape[axis], 1)
+            most = (2**31 - 1) // math.prod(map(largest, self.encodings))
+            self.expect(terms <= most, "the number of terms in a sum", terms, f"at most {most}")
         self.in_float64 = dense and self.runtime.dense_in_float64
         self.real = self.x.scale * np.asarray(weights.encoding.scale) / self.to.scale
         self.multipliers: dict[int, Multiplier] = {}

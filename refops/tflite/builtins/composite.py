@@ -25,6 +25,7 @@ def _detection(node: Node) -> None:
     node.emit(op, *node.inputs())
 
 
+_STEP = 4096  # a time step takes about as long as this many elements
 _LSTM_SLOTS = {
     **{f"input_to_{gate}": 1 + i for i, gate in enumerate(GATES)},
     **{f"recurrent_to_{gate}": 5 + i for i, gate in enumerate(GATES)},
@@ -44,28 +45,31 @@ def _lstm(node: Node) -> None:
     get, x = node.options.get, node.input(0)
     activation: Any = {0: "none", 1: "relu", 3: "relu6", 4: "tanh"}.get(get("FusedActivationFunction", 0))
     expect(activation, "the activation", get("FusedActivationFunction"), "NONE, RELU, RELU6 or TANH")
-    inner = [node.loader.model.tensors[i] for i in node.operator.intermediates]
-    known = len(inner) == 5 and all(len(tensor.scales) == 1 for tensor in inner[:: 1 if node.has(21) else -5])
-    gate_scales: Any = [float(tensor.scales[0]) or 1.0 for tensor in inner[:4]] if known and node.has(21) else None
     op = ops.UnidirectionalSequenceLstm(
-        gate_scales=gate_scales,
-        hidden=Encoding("qasymm_s8", inner[4].scales[0], inner[4].offsets.sum())
-        if known and inner[4].scales[0]
-        else None,
         activation=activation,
         cell_clip=get("CellClip", 0.0),
         projection_clip=get("ProjClip", 0.0),
         time_major=get("TimeMajor", False),
+        **_intermediates(node),
     )
     weights = {name: node.input(slot, scaled=True) for name, slot in _LSTM_SLOTS.items() if node.has(slot)}
     weights = {name: w for name, w in weights.items() if 0 not in w.shape}  # another way to leave one out
     for name in weights.keys() & {f"{gate}_bias" for gate in GATES}:
         weights[name] = node.bias(_LSTM_SLOTS[name], x, weights.get(f"input_to_{name.removesuffix('_bias')}", x))
     batch, (units, outputs) = node.shape(0, 3)[op.time_major], node.shape(_LSTM_SLOTS["recurrent_to_output"], 2)
-    steps, most = (
-        node.shape(0)[not op.time_major],
-        node.loader.limit // 4096,
-    )  # a step takes as long as that many elements
+    steps, most = node.shape(0)[not op.time_major], node.loader.limit // _STEP
     expect(steps <= most, "the number of time steps", steps, f"at most {most}; raise max_tensor_elements to allow more")
     states = node.state(18, (batch, outputs)), node.state(19, (batch, units))
     node.emit(op, x, *states, outputs=[node.index(18), node.index(19), node.operator.outputs[0]], **weights)
+
+
+def _intermediates(node: Node) -> dict[str, Any]:
+    """The encodings of the four gates' sums and of the hidden value, where the file gives them."""
+    tensors = [node.loader.model.tensors[i] for i in node.operator.intermediates]
+    scales = [float(tensor.scales[0]) if len(tensor.scales) else 0 for tensor in tensors]
+    fields: dict[str, Any] = {}
+    if len(scales) == 5 and node.has(_LSTM_SLOTS["forget_norm"]) and all(scales[1:4]):
+        fields["gate_scales"] = [scales[0] or 1, *scales[1:4]]  # a coupled input gate has none
+    if len(scales) == 5 and scales[4]:
+        fields["hidden"] = Encoding("qasymm_s8", scales[4], tensors[4].offsets.sum())
+    return fields

@@ -12,8 +12,8 @@ from tests.support.tensors import host
 SAMPLES = 32
 
 
-def finished(function, *arguments):
-    return seconds(lambda: jax.block_until_ready(function(*arguments)), budget=0.2)
+def finished(function, *arguments, budget=0.2):
+    return seconds(lambda: jax.block_until_ready(function(*arguments)), budget=budget)
 
 
 def measure(options, path):

@@ -38,7 +38,7 @@ def gradients(options):
             return jax.vmap(lambda x: network.apply(parameters, x, arithmetic="native"))(xs)[..., 0].mean()
 
         arguments = jax.device_put((network.parameters(), xs))
-        forward, step = (finished(jax.jit(f), *arguments) for f in (loss, jax.value_and_grad(loss)))
+        forward, step = (finished(jax.jit(f), *arguments, budget=2) for f in (loss, jax.value_and_grad(loss)))
         yield f'a gradient step over the forward pass, `"native"`, 32 samples of {name}', ratio(step / forward)
 
 

@@ -1,6 +1,7 @@
 """A network as a differentiable function of its parameters and inputs.
 
 Values come from the real layers, and gradients from the same kernels run in float beside them.
+For a float32 layer in "native" arithmetic the two are one.
 """
 
 import functools
@@ -17,7 +18,7 @@ from refops.ops.core.call import check_arithmetic
 from refops.ops.core.maths import NativeMaths
 from refops.ops.core.operator import INDICES
 from refops.ops.core.step import Step
-from refops.storage import Encoding, QTensor, Tensor, TensorInfo, codec
+from refops.storage import FLOAT32, Encoding, QTensor, Tensor, TensorInfo, codec
 
 
 def _is_real(x: NamedTensor) -> bool:
@@ -126,11 +127,11 @@ def _differentiable(
             else:
                 put(x, data, xp.cast(data, "float32") if x.encoding.is_float else None)
         for layer, step in steps:
-            results = step.run([stored[x.name] for x in layer.inputs])
+            has_gradient = any(_is_real(y) and y.info.size for y in layer.outputs)
+            likes = _in_float(xp, layer, stored, real) if has_gradient else None
+            twice = arithmetic != "native" or any(x.encoding != FLOAT32 for x in (*layer.inputs, *layer.outputs))
+            results = step.run([stored[x.name] for x in layer.inputs]) if twice or not likes else likes
             reports.append(results[len(layer.outputs) :])
-            likes = (
-                _in_float(xp, layer, stored, real) if any(_is_real(y) and y.info.size for y in layer.outputs) else None
-            )
             for slot, y in enumerate(layer.outputs):
                 put(y, results[slot], likes and likes[slot])
         return tuple((real if _is_real(y) else stored)[y.name] for y in outputs), reports

@@ -47,7 +47,7 @@ def from_values(actual: Array, expected: Array, tolerance: Tolerance) -> Iterato
         if (flipped := next(bits) ^ next(bits)).bit_count() == 1:
             yield Cause("bit", f"a single flipped bit: bit {flipped.bit_length() - 1} of one element")
     elif is_float(expected):
-        offset, largest = np.median(gaps), max(abs(actual).max(), abs(expected).max())
+        offset, largest = float(np.median(gaps)), max(abs(actual).max(), abs(expected).max())
         noise = 2 * float(np.spacing(largest)) + tolerance.atol + tolerance.rtol * float(largest)
         if abs(offset) > 8 * noise and np.all(abs(gaps - offset) <= noise):
             yield _offset(offset)

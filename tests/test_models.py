@@ -77,6 +77,16 @@ def test_a_dump_from_litert(models, name):
     assert all(x.cause.kind == "arithmetic" and "LiteRT" in str(x.cause) for x in mismatches)
 
 
+def test_multipliers_beyond_32_bits(models):
+    """The detector has layers whose output scale is about 1e-35."""
+    network, inputs, _ = load(models, "traffic_model")
+    sample, litert = [x[0] for x in inputs], LiteRt((models / "traffic_model.tflite").read_bytes(), keep_tensors=True)
+    litert(*sample)
+    indices = [y.index for layer in network.layers for y in layer.outputs if y.index is not None]
+    dump = {i: litert.interpreter.get_tensor(i) for i in indices}
+    assert refops.compare(network, sample, dump, arithmetic="litert").first_mismatch is None
+
+
 def test_noise_against_the_original_float_model(models):
     network, inputs, _ = load(models, "pretrainedResnet_quant")
     original = refops.load_tflite(models / "pretrainedResnet.tflite")

@@ -45,7 +45,8 @@ class Multiplier:
     def twice(self, xp: Maths, x: Array) -> Array:
         """Rounding twice, as both runtimes rescale 32-bit values."""
         if self.shift.max(initial=0) > 0:
-            x = x << xp.constant(np.clip(self.shift, 0, 31), "int32")
+            # Real models have multipliers beyond 2^31. On x86-64 the runtimes then shift by the count modulo 32.
+            x = x << xp.constant(np.maximum(self.shift, 0) % 32, "int32")
         x = xp.adapter.high_multiply(x, xp.constant(self.multiplier, "int32"))
         return round_shift(xp, x, xp.constant(np.maximum(-self.shift, 0), "int32"))
 

@@ -12,8 +12,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from refops import backends
-from refops.adapter import Array, Arrays
+from refops.arrays import backends
+from refops.arrays.adapter import Array, Arrays
 from refops.storage import TensorInfo
 
 if TYPE_CHECKING:

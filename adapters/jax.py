@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
-from refops.adapter import MOST_VIEWS, Adapter, Array, Arrays, Function, Shape, index
+from refops.arrays.adapter import MOST_VIEWS, Adapter, Array, Arrays, Function, Shape, index
 from refops.errors import RefopsError, expect
 
 _FEWEST_TERMS, _MOST_TERMS = 8, 32  # for each pass over a running sum

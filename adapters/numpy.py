@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refops import threads
-from refops.adapter import Adapter, Array, Arrays, Shape, index
+from refops.arrays import threads
+from refops.arrays.adapter import Adapter, Array, Arrays, Shape, index
 
 
 class NumpyAdapter(Adapter):

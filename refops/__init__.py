@@ -1,15 +1,15 @@
 """Arm NN's CPU reference workloads, byte for byte, on NumPy and JAX."""
 
 from refops import ops, testing
-from refops.adapter import Adapter
+from refops.arrays.adapter import Adapter
 from refops.comparison import compare, quantization_error
 from refops.errors import RefopsError
-from refops.handle import TensorHandle
+from refops.frontends.tflite import load_tflite
 from refops.network import Network, NetworkBuilder, Runner
-from refops.profiler import Profiler
+from refops.network.handle import TensorHandle
+from refops.network.profiler import Profiler
+from refops.network.workload import ExecutionData, Workload
 from refops.storage import Encoding, QTensor, TensorInfo
-from refops.tflite import load_tflite
-from refops.workload import ExecutionData, Workload
 
 __all__ = [
     "Adapter",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refops import backends
+from refops.arrays import backends
 from refops.comparison import causes
 from refops.comparison.difference import Difference, Tolerance
 from refops.storage import QTensor

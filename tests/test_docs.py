@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import refops
-from refops.tflite.builtins import BUILTINS
+from refops.frontends.tflite.builtins import BUILTINS
 from tests.support.networks import classifier, classifier_file, samples
 from tests.support.tensors import assert_same, host
 
@@ -102,7 +102,7 @@ def test_the_debugging_example_prints_what_the_page_shows(capsys):
 
 USE_THE_PACKAGE = """
 import jax, numpy as np, refops, my_package
-assert refops.backends.owner(my_package.array_api_strict.ones(1)) is my_package.adapter
+assert refops.arrays.backends.owner(my_package.array_api_strict.ones(1)) is my_package.adapter
 x, gain = np.float32(np.random.default_rng(0).normal(size=(2, 3, 99)))
 builder = refops.NetworkBuilder()
 net = builder.build(builder.add(my_package.RmsNormalization(), builder.input("x", refops.TensorInfo(x.shape)), gain[0]))

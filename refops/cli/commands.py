@@ -13,13 +13,13 @@ from rich.console import Console
 from rich.progress import Progress
 
 import refops
-from refops import files
+from refops import writing
 from refops.cli import inputs, outputs
 from refops.comparison.report import Report
 from refops.errors import expect
+from refops.frontends.tflite.loader import MAX_TENSOR_ELEMENTS
 from refops.network.runner import release
 from refops.ops.core.call import ARITHMETICS
-from refops.tflite.loader import MAX_TENSOR_ELEMENTS
 
 app = typer.Typer(
     help="Golden outputs for .tflite models: Arm NN's CpuRef, LiteRT or TFLite Micro, byte for byte.",
@@ -106,8 +106,8 @@ def run(
     step = min(max(_AT_A_TIME // max(1, sum(x.info.nbytes for x in tensors)), 2), 1024)
     profiler, console = refops.Profiler(), Console(stderr=True)
     with contextlib.ExitStack() as stack:
-        npz = output and stack.enter_context(files.replacing(output))
-        scratch = stack.enter_context(files.replacing(raw, folder=True)) if raw else npz and npz.with_name("raw")
+        npz = output and stack.enter_context(writing.replacing(output))
+        scratch = stack.enter_context(writing.replacing(raw, folder=True)) if raw else npz and npz.with_name("raw")
         folder = scratch and outputs.RawFolder(scratch, tensors if raw else network.outputs)
         if profile or chrome_trace:
             stack.enter_context(profiler)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from refops import tensor_files
-from refops.adapter import Array
+from refops.arrays.adapter import Array
 from refops.errors import blame, expect, refusal
+from refops.files import reading
+from refops.files.reading import Entries, Raw
 from refops.network import NamedTensor, Network
-from refops.tensor_files import Entries, Raw
 
 
 def read(network: Network, paths: Sequence[Path]) -> tuple[list[Array], bool]:
     """An array for each input, with an axis of samples; and whether the files hold such an axis."""
-    contents, count = [tensor_files.read(path) for path in paths], len(network.inputs)
+    contents, count = [reading.read(path) for path in paths], len(network.inputs)
     if len(paths) == 1 and isinstance(contents[0], Entries):
         paths, contents = [*paths] * count, contents * count
     expected = f"one for each of {[x.name for x in network.inputs]}, or one .npz"

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from refops import tensor_files, text
-from refops.adapter import Array
+from refops import text
+from refops.arrays.adapter import Array
 from refops.errors import RefopsError, expect
+from refops.files import reading
 from refops.network import NamedTensor
 
 
@@ -34,8 +35,8 @@ def check_distinct(targets: Sequence[Path | None], sources: Sequence[Path]) -> N
 def check_replaceable(folder: Path) -> None:
     """Only an earlier run's own files are ever replaced."""
     if folder.exists():
-        known = tensor_files.manifest(folder)
-        ours = {*known, *[tensor_files.MANIFEST] * bool(known)}
+        known = reading.manifest(folder)
+        ours = {*known, *[reading.MANIFEST] * bool(known)}
         if not folder.is_dir() or any(file.name not in ours for file in folder.iterdir()):
             raise RefopsError(f"cannot write {folder}: it exists, and holds more than an earlier run's files")
 
@@ -56,7 +57,7 @@ class RawFolder:
     def write_manifest(self, **facts: Any) -> None:
         tensors = [{"file": self.files[name]} | describe(x) for name, x in self.tensors.items()]
         content = {"format": "refops-raw-1", **facts, "tensors": tensors}
-        (self.folder / tensor_files.MANIFEST).write_text(json.dumps(content, indent=2), encoding="utf-8")
+        (self.folder / reading.MANIFEST).write_text(json.dumps(content, indent=2), encoding="utf-8")
 
     def write_npz(self, path: Path, tensors: Sequence[NamedTensor], samples: tuple[int, ...]) -> None:
         with zipfile.ZipFile(path, "w") as archive:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refops import backends, ops
-from refops.adapter import Array
+from refops import ops
+from refops.arrays import backends
+from refops.arrays.adapter import Array
 from refops.comparison.difference import Difference, Tolerance, errors, is_float
 from refops.errors import RefopsError
 from refops.network import Network

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from refops import backends, files, text
-from refops.adapter import Array
+from refops import text, writing
+from refops.arrays import backends
+from refops.arrays.adapter import Array
 from refops.comparison import causes
 from refops.comparison.causes import Cause
 from refops.comparison.difference import Difference, Tolerance, errors, percent
@@ -167,7 +168,7 @@ class Comparison(Report):
 def compare(
     network: Network,
     inputs: Sequence[Tensor],
-    actual: Mapping[Any, Tensor] | files.PathLike,
+    actual: Mapping[Any, Tensor] | writing.PathLike,
     *,
     arithmetic: str = "armnn",
     steps: int | None = None,

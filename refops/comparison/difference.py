@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from refops import ops
-from refops.adapter import Array
+from refops.arrays.adapter import Array
 from refops.errors import expect
 from refops.network import Layer
 

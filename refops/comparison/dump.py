@@ -9,9 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from refops import backends, files, tensor_files, text
-from refops.adapter import Array
+from refops import text, writing
+from refops.arrays import backends
+from refops.arrays.adapter import Array
 from refops.errors import RefopsError, blame, expect, refusal
+from refops.files import reading
 from refops.network import NamedTensor, Network
 from refops.storage import QTensor, Tensor, TensorInfo
 from refops.storage.tensor import stored_values, with_sample_axis
@@ -35,10 +37,10 @@ class Dump:
     unmatched: tuple[str, ...]
 
     @classmethod
-    def read(cls, network: Network, actual: Mapping[Any, Tensor] | files.PathLike, samples: int) -> Self:
+    def read(cls, network: Network, actual: Mapping[Any, Tensor] | writing.PathLike, samples: int) -> Self:
         if not isinstance(actual, Mapping):
             expect(isinstance(actual, str | Path), "actual", type(actual), "a dict of tensors, or a dump's path")
-            actual = tensor_files.read_dump(Path(actual))
+            actual = reading.read_dump(Path(actual))
         names, constants = _names(network), network.constants
         values, unmatched = {}, []
         for key in actual:
@@ -69,10 +71,10 @@ def _names(network: Network) -> dict[Any, NamedTensor]:
     return {**in_files, **{x.index: x for x in tensors if x.index is not None}, **network.tensors}
 
 
-def _as_stored(tensor: Tensor | tensor_files.Raw, info: TensorInfo, samples: int) -> Array:
+def _as_stored(tensor: Tensor | reading.Raw, info: TensorInfo, samples: int) -> Array:
     """Any shape of the right size will do, as devices often drop or reorder axes."""
     whole = f"{info}{f', for {samples} samples' * (samples > 1)}"
-    if isinstance(tensor, tensor_files.Raw):
+    if isinstance(tensor, reading.Raw):
         size = samples * info.nbytes
         expect(len(tensor.data) == size, "its size", f"{len(tensor.data)} bytes", f"{size}: {whole}")
         return tensor.view(info).reshape(samples, *info.shape)

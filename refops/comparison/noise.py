@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from refops import ops, text
-from refops.adapter import Array
-from refops.backends import HOST
+from refops.arrays.adapter import Array
+from refops.arrays.backends import HOST
 from refops.comparison.difference import percent
 from refops.comparison.dump import sample_arrays
 from refops.comparison.report import Report

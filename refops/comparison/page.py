@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from refops import text
-from refops.adapter import Array
+from refops.arrays.adapter import Array
 from refops.comparison.device import Comparison
 from refops.comparison.noise import BINS, NoiseReport
 

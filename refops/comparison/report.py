@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from refops import files, text
+from refops import text, writing
 from refops.errors import RefopsError
 
 
@@ -31,13 +31,13 @@ class Report:
     def to_json(self) -> str:
         return json.dumps(_finite(self.as_dict()), indent=2)
 
-    def write_html(self, path: files.PathLike) -> None:
+    def write_html(self, path: writing.PathLike) -> None:
         """Save one page that needs no other file. It takes the `[report]` extra."""
         try:
             page = importlib.import_module("refops.comparison.page")
         except ImportError as error:
             raise RefopsError("an HTML report needs refops's [report] extra: pip install jinja2 matplotlib") from error
-        files.write_text(path, page.render(self))
+        writing.write_text(path, page.render(self))
 
 
 def _finite(value: Any) -> Any:

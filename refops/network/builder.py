@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refops import backends
-from refops.adapter import Array
+from refops.arrays import backends
+from refops.arrays.adapter import Array
 from refops.errors import blame, expect
 from refops.network.graph import Graph, Layer, NamedTensor
 from refops.network.network import Network

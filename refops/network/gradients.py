@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from refops import backends
-from refops.adapter import Adapter, Array, Arrays
+from refops.arrays import backends
+from refops.arrays.adapter import Adapter, Array, Arrays
 from refops.errors import blame, expect
 from refops.network.graph import Graph, Layer, NamedTensor
 from refops.ops.core.call import check_arithmetic

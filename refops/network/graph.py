@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from refops.adapter import Shape
+from refops.arrays.adapter import Shape
 from refops.errors import expect, refusal
 from refops.ops import Operator
 from refops.ops.core.call import Call

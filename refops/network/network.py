@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from refops import backends, text
-from refops.adapter import Adapter, Array
+from refops import text
+from refops.arrays import backends
+from refops.arrays.adapter import Adapter, Array
 from refops.errors import RefopsError, blame, expect, refusal
 from refops.network import gradients
 from refops.network.graph import Graph, Layer, NamedTensor

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from refops import backends, profiler
-from refops.adapter import Adapter, Array, Arrays
+from refops.arrays import backends
+from refops.arrays.adapter import Adapter, Array, Arrays
 from refops.errors import blame, expect
+from refops.network import profiler
 from refops.network.graph import Graph, Layer, NamedTensor
 from refops.ops.core.call import check_arithmetic
 from refops.ops.core.step import Step

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import array_api_compat
 import numpy as np
 
-from refops import backends, profiler, threads
-from refops.adapter import Array, Arrays
+from refops.arrays import backends, threads
+from refops.arrays.adapter import Array, Arrays
 from refops.errors import expect
+from refops.network import profiler
 from refops.network.graph import NamedTensor
 from refops.network.plan import DebugCallback, check_callback
 from refops.storage import QTensor, Tensor

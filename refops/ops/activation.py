@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from refops.adapter import Array, Arrays, Shape
+from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import Finite, Number, axis_of, broadcast

@@ -2,7 +2,7 @@
 
 import math
 
-from refops.adapter import Array, Shape
+from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import Pair, Positive

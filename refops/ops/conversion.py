@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from refops.adapter import Array, Shape
+from refops.arrays.adapter import Array, Shape
 from refops.errors import expect, refusal
 from refops.ops.core.call import Call
 from refops.ops.core.fields import Finite

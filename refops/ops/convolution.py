@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any
 
-from refops.adapter import Array, Arrays, Shape, index
+from refops.arrays.adapter import Array, Arrays, Shape, index
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import Pair, Positive, Sizes2, Sizes3

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated
 
-from refops.adapter import Array, Arrays, Shape
+from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import expect
 from refops.ops.core.fields import Number, Positive, Rule, Scale
 from refops.ops.core.maths import Maths

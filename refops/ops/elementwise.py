@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from refops.adapter import Array, Shape
+from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
 from refops.ops.core.call import Call
 from refops.ops.core.fields import broadcast

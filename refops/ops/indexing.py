@@ -7,7 +7,7 @@ becomes NaN, or the lowest value of its type.
 import math
 from typing import Literal
 
-from refops.adapter import Array, Shape
+from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
 from refops.ops.core.call import Call, Check
 from refops.ops.core.fields import axis_of, resized

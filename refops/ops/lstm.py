@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from refops.adapter import Array, Arrays, Shape
+from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import expect
 from refops.ops.activation import sigmoid
 from refops.ops.core.call import Batch, Call

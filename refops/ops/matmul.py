@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from refops.adapter import Array, Shape
+from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import broadcast

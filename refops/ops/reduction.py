@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Literal
 
-from refops.adapter import Array, Shape, index
+from refops.arrays.adapter import Array, Shape, index
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call, Check
 from refops.ops.core.fields import Axes, axes_of, axis_of, resized

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from refops.adapter import Array
-from refops.adapter import Shape as Sizes
+from refops.arrays.adapter import Array
+from refops.arrays.adapter import Shape as Sizes
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call, Check
 from refops.ops.core.fields import Axes, Natural, Pair, Positive, axes_of, axis_of, broadcast, resized

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from refops.adapter import Array, Arrays, Shape, index
+from refops.arrays.adapter import Array, Arrays, Shape, index
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import Natural, axis_of, resized

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from refops import backends
-from refops.adapter import Adapter, Array
+from refops.arrays import backends
+from refops.arrays.adapter import Adapter, Array
 from refops.storage.encoding import FLOAT32, Encoding
 
 _FLOAT16_MAX = 65504.0

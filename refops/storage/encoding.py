@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from refops import backends
-from refops.adapter import Array, Shape
+from refops.arrays import backends
+from refops.arrays.adapter import Array, Shape
 from refops.errors import RefopsError, expect, refusal
 
 if TYPE_CHECKING:

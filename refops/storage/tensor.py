@@ -9,8 +9,8 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from refops import backends
-from refops.adapter import Adapter, Array, Shape
+from refops.arrays import backends
+from refops.arrays.adapter import Adapter, Array, Shape
 from refops.errors import RefopsError, blame, expect, refusal
 from refops.storage import codec
 from refops.storage.encoding import FLOAT32, INT32, INT64, PLAIN, Encoding, as_encoding, is_integer

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, get_args
 
-from refops.adapter import Array, Arrays
+from refops.arrays.adapter import Array, Arrays
 from refops.errors import expect
 from refops.ops.core.maths import Maths
 from refops.storage import Encoding, TensorInfo

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 
-from refops.adapter import Shape
+from refops.arrays.adapter import Shape
 from refops.errors import expect, refusal
 from refops.storage.encoding import is_integer
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar, cast
 
-from refops.adapter import Array, Shape
+from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call
 from refops.ops.core.maths import Maths

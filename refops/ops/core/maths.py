@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refops.adapter import Adapter, Array, Shape
+from refops.arrays.adapter import Adapter, Array, Shape
 from refops.storage import BOOL, FLOAT32, Encoding, codec
 
 LONGEST_SUM = 2**18  # beyond it one running float32 sum drifts by more than an 8-bit step

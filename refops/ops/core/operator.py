@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast, dataclass_transform
 
 import numpy as np
 
-from refops import backends
-from refops.adapter import Array, Arrays, Shape
+from refops.arrays import backends
+from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import RefopsError, blame, expect
 from refops.ops.core import fields
 from refops.ops.core.call import Batch, Call, Check

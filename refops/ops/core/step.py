@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refops import backends
-from refops.adapter import Adapter, Array, Arrays, Shape
+from refops.arrays import backends
+from refops.arrays.adapter import Adapter, Array, Arrays, Shape
 from refops.errors import RefopsError, expect
 from refops.ops.core.call import Call, Check, Kernel, check_arithmetic
 from refops.ops.core.maths import Maths, NativeMaths

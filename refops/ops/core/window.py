@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from refops.adapter import MOST_VIEWS, Array, Shape, cut, index
+from refops.arrays.adapter import MOST_VIEWS, Array, Shape, cut, index
 from refops.errors import expect
 from refops.ops.core.fields import resized
 from refops.ops.core.maths import LONGEST_SUM, Maths

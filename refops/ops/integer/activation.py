@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refops import backends
-from refops.adapter import Array
+from refops.arrays import backends
+from refops.arrays.adapter import Array
 from refops.ops.core.maths import Maths
 from refops.ops.integer.fixed_point import Fixed, leading_zeros, multiplier_and_shift, round_shift, round_twice
 from refops.ops.integer.kernel import EIGHT_BITS, IntegerKernel

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from refops.adapter import Array, Arrays
+from refops.arrays.adapter import Array, Arrays
 from refops.ops.core.call import Call
 from refops.ops.core.maths import Maths
 from refops.ops.integer.fixed_point import round_shift, round_twice

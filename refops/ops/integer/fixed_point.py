@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from refops.adapter import Array
+from refops.arrays.adapter import Array
 from refops.ops.core.maths import Maths
 from refops.ops.integer import wide
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from refops.adapter import Array, Arrays
+from refops.arrays.adapter import Array, Arrays
 from refops.errors import RefopsError, expect
 from refops.ops.core.call import Call
 from refops.ops.core.maths import Maths

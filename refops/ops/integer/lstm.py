@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from refops.adapter import Array, Arrays
+from refops.arrays.adapter import Array, Arrays
 from refops.ops.core.call import Call
 from refops.ops.core.maths import Maths
 from refops.ops.integer import products, wide

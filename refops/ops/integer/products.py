@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from refops import ops
-from refops.adapter import Adapter, Array, index
+from refops.arrays.adapter import Adapter, Array, index
 from refops.ops.core.call import Call
 from refops.ops.core.maths import Maths, NativeMaths
 from refops.ops.integer import wide

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from refops import ops
-from refops.adapter import Array, Arrays
+from refops.arrays.adapter import Array, Arrays
 from refops.ops.core.call import Call
 from refops.ops.core.layout import channels_last
 from refops.ops.core.maths import Maths

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from refops.adapter import Array
+from refops.arrays.adapter import Array
 from refops.ops.core.maths import Maths
 
 Wide: TypeAlias = list[Any]

@@ -1,0 +1,1 @@
+"""Reading samples and dumps, and writing outputs."""

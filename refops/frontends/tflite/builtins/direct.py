@@ -1,0 +1,92 @@
+"""Builtins whose operands carry over as they are, and reductions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from refops import ops
+from refops.frontends.tflite.node import Node, builtin, info_of
+from refops.ops.core.fields import axis_of
+
+_UNARY: dict[str, Any] = {
+    name.upper(): name for name in ["abs", "ceil", "exp", "floor", "log", "logical_not", "neg", "rsqrt", "sin", "sqrt"]
+}
+_BINARY: dict[str, Any] = {name.upper(): name for name in ("mul", "div", "maximum", "minimum", "floor_div")}
+_BINARY |= {"POW": "power", "SQUARED_DIFFERENCE": "sq_diff"}
+_COMPARISONS: dict[str, Any] = {name.upper(): name for name in ("equal", "not_equal", "greater", "less")}
+_COMPARISONS |= {"GREATER_EQUAL": "greater_or_equal", "LESS_EQUAL": "less_or_equal"}
+_FIXED: dict[str, ops.Operator] = {
+    **{kind: ops.ElementwiseUnary(operation=name) for kind, name in _UNARY.items()},
+    **{kind: ops.ElementwiseBinary(operation=name) for kind, name in _BINARY.items()},
+    **{kind: ops.Comparison(operation=name) for kind, name in _COMPARISONS.items()},
+    "CAST": ops.Cast(),
+    "DEQUANTIZE": ops.Dequantize(),
+    "ELU": ops.Activation(function="elu", a=1.0),
+    "GATHER_ND": ops.GatherNd(),
+    "GELU": ops.Activation(function="gelu"),
+    "HARD_SWISH": ops.Activation(function="hard_swish"),
+    "L2_NORMALIZATION": ops.L2Normalization(layout="NHWC"),
+    "LOG_SOFTMAX": ops.LogSoftmax(),
+    "LOGICAL_AND": ops.LogicalBinary(operation="and"),
+    "LOGICAL_OR": ops.LogicalBinary(operation="or"),
+    "LOGISTIC": ops.Activation(function="sigmoid"),
+    "PRELU": ops.Prelu(),
+    "QUANTIZE": ops.Quantize(),
+    "RELU": ops.Activation(function="relu"),
+    "RELU6": ops.Activation(function="bounded_relu", a=6.0),
+    "TANH": ops.Activation(function="tanh"),
+}
+_FROM_OPTIONS: dict[str, Callable[[Callable[..., Any]], ops.Operator]] = {
+    "BATCH_MATMUL": lambda get: ops.BatchMatMul(transpose_x=get("AdjX", False), transpose_y=get("AdjY", False)),
+    "CONCATENATION": lambda get: ops.Concat(axis=get("Axis", 0)),
+    "DEPTH_TO_SPACE": lambda get: ops.DepthToSpace(block_size=get("BlockSize"), layout="NHWC"),
+    "GATHER": lambda get: ops.Gather(axis=get("Axis", 0)),
+    "LEAKY_RELU": lambda get: ops.Activation(function="leaky_relu", a=get("Alpha", 0.0)),
+    "LOCAL_RESPONSE_NORMALIZATION": lambda get: ops.Normalization(
+        size=2 * get("Radius", 0) + 1, alpha=get("Alpha"), beta=get("Beta"), k=get("Bias"), layout="NHWC"
+    ),
+    "PACK": lambda get: ops.Stack(axis=get("Axis", 0)),
+    "SOFTMAX": lambda get: ops.Softmax(beta=get("Beta")),
+    "SPACE_TO_DEPTH": lambda get: ops.SpaceToDepth(block_size=get("BlockSize"), layout="NHWC"),
+}
+
+
+@builtin(*_FIXED, *_FROM_OPTIONS)
+def _direct(node: Node) -> None:
+    node.refuse_option("Approximate", "approximate")
+    node.refuse_option("BatchDims", "batch_dims")
+    op = _FIXED.get(node.operator.kind) or _FROM_OPTIONS[node.operator.kind](node.options.get)
+    node.emit(op, *node.inputs(), activation=node.activation())
+
+
+@builtin("ADD", "SUB")
+def _add(node: Node) -> None:
+    x, y = node.input(0), node.input(1)
+    shifts = bool(node.options.get("PotScaleInt16")) and info_of(x).encoding.storage == "int16"
+    op = ops.ElementwiseBinary(operation="add" if node.operator.kind == "ADD" else "sub", shift_int16=shifts)
+    node.emit(op, x, y, activation=node.activation())
+
+
+@builtin("SQUARE")
+def _square(node: Node) -> None:
+    node.emit(ops.ElementwiseBinary(operation="mul"), node.input(0), node.input(0))
+
+
+_REDUCTIONS: dict[str, Any] = {"SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_PROD": "prod"}
+
+
+@builtin("MEAN", *_REDUCTIONS)
+def _reduce(node: Node) -> None:
+    axes, shape = node.integers(1, -1), node.shape(0)
+    axis, keep_dims = tuple(sorted({axis_of(a, shape) for a in axes if shape})), node.options.get("KeepDims", False)
+    if not axis:  # to TFLite an empty list means no axis, not all of them
+        node.emit(ops.Reshape(shape=shape), node.input(0))
+    elif node.operator.kind == "MEAN":
+        node.emit(ops.Mean(axis=axis, keep_dims=keep_dims), node.input(0))
+    else:
+        node.emit(ops.Reduce(operation=_REDUCTIONS[node.operator.kind], axis=axis, keep_dims=keep_dims), node.input(0))
+
+
+@builtin("ARG_MAX", "ARG_MIN")
+def _arg(node: Node) -> None:
+    op = ops.ArgMinMax(function="max" if node.operator.kind == "ARG_MAX" else "min", axis=node.integers(1))
+    node.emit(op, node.input(0))

@@ -1,6 +1,0 @@
-"""Each TFLite operator, as ours. Importing these modules fills the table."""
-
-from refops.tflite.builtins import composite, direct, moving, windows
-from refops.tflite.node import BUILTINS
-
-__all__ = ["BUILTINS", "composite", "direct", "moving", "windows"]

@@ -1,0 +1,230 @@
+import dataclasses
+import json
+import math
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import refops
+from refops import Encoding, QTensor, RefopsError, TensorInfo, ops
+from refops.comparison.noise import in_float
+from refops.testing import assert_matches
+from tests.network.test_network import peak
+from tests.support.networks import IMAGE, classifier, classifier_file, samples
+from tests.support.tensors import S8, random
+from tests.support.tflite_files import stored
+
+NET, X = refops.load_tflite(bytes(classifier_file())), samples(1)[0]
+
+
+def device(network, x, name=None, fault=None):
+    """Every tensor of a run in which `fault` computes one layer, and the rest carry its error on."""
+    tensors = network.constants | {network.inputs[0].name: QTensor(x, network.inputs[0].encoding)}
+    for layer in network.layers:
+        operands, to = [tensors[x.name] for x in layer.inputs], layer.outputs[0].encoding
+
+        def compute(*operands, op=layer.op, activation=layer.activation, to=to, **options):
+            y = op(*operands, to=to, **options)
+            return np.array((activation(y, to=to) if activation else y).data)
+
+        y = fault(compute, layer, *operands) if layer.name == name else compute(*operands)
+        tensors[layer.name] = QTensor(y, to)
+    return {layer.name: tensors[layer.name].data for layer in network.layers}
+
+
+def flipped_bit(compute, layer, *operands):
+    y = compute(*operands)
+    y[0, 2, 3, 5] ^= 0x40
+    return y
+
+
+def padded_with_code_zero(compute, layer, x, *weights):
+    padded = QTensor(np.pad(x.data, [(0, 0), *layer.op.padding, (0, 0)]), x.encoding)
+    return compute(padded, *weights, op=dataclasses.replace(layer.op, padding=None))
+
+
+def unclamped(compute, layer, *operands):
+    """Where the clamp is the codes' own range, as converters make it, the values wrap."""
+    to = layer.outputs[0].encoding
+    if to.offset > -128:
+        return compute(*operands, activation=None)
+    return compute(*operands, activation=None, to=Encoding("qsymm_s16", to.scale, to.offset)).astype(np.int8)
+
+
+def misread_layout(compute, layer, x, *weights):
+    return compute(QTensor(x.data.transpose(0, 3, 1, 2).reshape(x.shape), x.encoding), *weights)
+
+
+FAULTS = {
+    "arithmetic": lambda compute, _, *xs: compute(*xs, arithmetic="litert"),
+    "layout": lambda compute, layer, *xs: compute(*xs).transpose(0, 3, 1, 2).reshape(layer.outputs[0].shape),
+    "layout of the input": misread_layout,
+    "shift": lambda compute, _, *xs: (compute(*xs).astype(int) + 128).astype(np.int8),
+    "offset": lambda compute, _, *xs: (compute(*xs).astype(int) + 3).clip(-128, 127).astype(np.int8),
+    "activation": unclamped,
+    "border": padded_with_code_zero,
+    "bit": flipped_bit,
+}
+
+
+def check_planted(network, x, name, kind):
+    report = refops.compare(network, [x], device(network, x, name, FAULTS[kind]))
+    assert [x.name for x in report.mismatches] == [report.first_mismatch] == [name]
+    assert report.tensors[name].cause.kind == kind.split()[0]
+    assert any(x.total.count and not x.own.count for x in report.tensors.values())
+
+
+@pytest.mark.parametrize("kind", FAULTS)
+def test_a_planted_fault(kind):
+    check_planted(NET, X, "second", kind)
+
+
+@pytest.mark.parametrize("kind", FAULTS)
+def test_a_fault_planted_in_a_real_model(models, kind):
+    network = refops.load_tflite(models / "pretrainedResnet_quant.tflite")
+    check_planted(network, np.load(models / "pretrainedResnet_quant.npz")["in0"][0], network.layers[4].name, kind)
+
+
+def test_no_cause_is_named_for_noise():
+    def noisy(compute, _, *operands):
+        y = compute(*operands)
+        return y ^ random(y.shape, S8, low=0, high=3).data
+
+    report = refops.compare(NET, [X], device(NET, X, "second", noisy))
+    assert (report.first_mismatch, report.tensors["second"].cause) == ("second", None)
+
+
+def test_the_figures():
+    dump, clean = device(NET, X, "second", flipped_bit), device(NET, X)
+    report, index = refops.compare(NET, [X], dump), (0, 2, 3, 5)
+    own = report.tensors["second"].own
+    assert (own.share, own.largest, own.index) == (1 / 2560, 64, index)
+    assert (own.actual, own.expected) == (dump["second"][index], clean["second"][index])
+    assert "First mismatch: second (layer 1, Convolution2d+relu)" in str(report)
+    assert json.loads(report.to_json())["tensors"][1]["cause"]["kind"] == "bit"
+    assert refops.compare(NET, [X], dump, steps=64).first_mismatch is None
+
+
+def test_a_partial_dump_by_name_and_index():
+    dump = device(NET, X, "second", flipped_bit)
+    report = refops.compare(NET, [X], {"first": dump["first"], NET.tensors["add"].index: dump["add"].ravel(), "dma": X})
+    assert (report.first_mismatch, report.tensors["add"].layers, report.unmatched) == (
+        "add",
+        ("second", "add"),
+        ("dma",),
+    )
+
+
+def test_many_samples():
+    xs = samples(3)
+    dumps = [device(NET, x, "second" if i == 2 else None, flipped_bit) for i, x in enumerate(xs)]
+    report = refops.compare(NET, [xs], {name: np.stack([dump[name] for dump in dumps]) for name in dumps[0]})
+    assert (report.tensors["second"].own.index, report.tensors["second"].cause.kind) == ((2, 0, 2, 3, 5), "bit")
+
+
+def test_a_wrong_input_comes_first():
+    assert refops.compare(NET, [X], device(NET, -X) | {"image": -X}).mismatches[0].layer is None
+
+
+def test_the_default_tolerance_is_the_promise():
+    dump = device(NET, X)
+    for changed, wanted in (1, None), (2, "softmax"):  # one step in one of 200, rounded up
+        probabilities = dump["softmax"] + np.int8(np.arange(5) < changed)
+        assert refops.compare(NET, [X], dump | {"softmax": probabilities}).first_mismatch == wanted
+
+
+def test_floats():
+    network, x = in_float(NET), QTensor(X, IMAGE.encoding).decode()
+    dump = network.trace(x, arithmetic="native")
+    assert refops.compare(network, [x], dump).first_mismatch == "first"
+    assert refops.compare(network, [x], dump, atol=1e-5).first_mismatch is None
+    assert refops.compare(network, [x], dump, arithmetic="litert").first_mismatch is None
+    report = refops.compare(network, [x], {"add": dump["add"] * np.nan}, atol=1e9)
+    assert json.loads(report.to_json())["tensors"][0]["own"]["largest"] == "inf"
+
+
+@pytest.mark.parametrize(
+    ("dump", "message"),
+    [
+        ({}, "matches no computed tensor"),
+        ({"image": X, "other": X}, "matches no computed tensor"),
+        ({"softmax": np.zeros(6, np.int8)}, "expected 5 elements"),
+        ({"softmax": np.zeros(5, np.float32)}, "its type is float32"),
+        ({"softmax": np.full(5, 300)}, "its type is int64"),
+        ({"softmax": random((1, 5), S8)}, "its encoding"),
+    ],
+)
+def test_a_bad_dump_is_an_error(dump, message):
+    with pytest.raises(RefopsError, match=message):
+        refops.compare(NET, [X], dump)
+
+
+def test_names_stay_text_in_the_page(tmp_path):
+    model, name = classifier_file(), '<script>alert("$\\x{{1}}$")</script>\x1b[2J'
+    model.graph.tensors[model.graph.operators[1].outputs[0]].name = name
+    network = refops.load_tflite(bytes(model))
+    comparison = refops.compare(network, [X], device(network, X, name, flipped_bit) | {"<i>": X})
+    for report in comparison, refops.quantization_error(network, [samples(2)]):
+        report.write_html(tmp_path / "report.html")
+        page = (tmp_path / "report.html").read_text()
+        assert "&lt;script&gt;" in page
+        assert not re.search(r'<script|<i>|\x1b|(src|href)="(?!data:)', page)
+        assert "\x1b" not in str(report)
+
+
+def two_layers(coarse):
+    builder = refops.NetworkBuilder()
+    x = builder.input("x", TensorInfo((1000,)))
+    y = builder.add(ops.Quantize(), x, to=Encoding("qsymm_s16", 2**-12), name="fine")
+    return builder.build(builder.add(ops.Quantize(), y, to=coarse, name="coarse"))
+
+
+def test_noise_is_that_of_rounding():
+    xs = random((50, 1000), low=-1, high=1)
+    coarse, fine = refops.quantization_error(two_layers(Encoding("qsymm_s8", 2**-5)), [xs]).layers
+    for layer, name, step in (coarse, "coarse", 2**-5), (fine, "fine", 2**-12):
+        assert (layer.name, layer.saturated) == (name, 0)
+        assert layer.own_snr == pytest.approx(10 * math.log10((1 / 3) / (step**2 / 12)), abs=0.1)
+    assert coarse.range_used == 65 / 256
+    clipped = refops.quantization_error(two_layers(Encoding("qsymm_s8", 2**-8)), [xs]).layers[0]
+    assert (clipped.saturated, clipped.range_used) == (pytest.approx(0.5, abs=0.01), 1)
+
+
+def test_noise_against_another_arithmetic():
+    layers = {x.name: x for x in refops.quantization_error(classifier(), [samples(9)], against="litert").layers}
+    assert 40 < layers["second"].own_snr < math.inf == layers["flat"].own_snr
+
+
+def test_noise_statistics_stream():
+    network, few, many = two_layers(S8), random((6000, 1000)), random((18000, 1000))
+    assert peak(lambda: refops.quantization_error(network, [many])) < 1.2 * peak(
+        lambda: refops.quantization_error(network, [few])
+    )
+
+
+@given(st.integers(0, 5), st.integers(0, 5))
+def test_assert_matches_counts_steps(error, steps):
+    expected = random((3, 4), S8, low=-100, high=100)
+    actual = expected.data + np.int8(error)
+    if error <= steps:
+        assert_matches(actual, expected, steps)
+    else:
+        with pytest.raises(AssertionError, match=rf"12 of 12 .* up to {error} step.*\n.*offset of \+{error}"):
+            assert_matches(actual, expected, steps)
+
+
+@pytest.mark.parametrize(
+    ("actual", "message"),
+    [
+        (X.transpose(0, 3, 1, 2), r"got int8 \[1, 6, 8, 8\].*\n.*NCHW"),
+        ((X.astype(int) + 128).astype(np.uint8), r"got uint8.*\n.*128"),
+        (X[0, 0], "expected int8"),
+        (QTensor(X, S8), "the encoding"),
+    ],
+)
+def test_assert_matches_explains(actual, message):
+    with pytest.raises(AssertionError, match=message):
+        assert_matches({"y": actual}, {"y": QTensor(stored(X), IMAGE.encoding)})

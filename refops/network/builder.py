@@ -35,14 +35,16 @@ class NetworkBuilder:
         """Whether a tensor has this name."""
         return name in self._tensors
 
-    def input(self, name: str, info: TensorInfo, *, must_equal: Array = None) -> NamedTensor:
+    def input(
+        self, name: str, info: TensorInfo, *, must_equal: Array = None, dynamic_axes: tuple[int, ...] = ()
+    ) -> NamedTensor:
         """A new input. With `must_equal`, calls refuse any other stored values for it."""
         with blame(f"input {name!r}"):
             expect(isinstance(info, TensorInfo), "info", repr(info), "a TensorInfo")
             self._check_new([name])
             if must_equal is not None:
                 self._required[name] = frozen(info.stored(must_equal), info)
-        self._inputs.append(self._register(name, info))
+        self._inputs.append(self._register(name, info, dynamic_axes))
         return self._inputs[-1]
 
     def constant(self, name: str, value: Tensor) -> NamedTensor:
@@ -110,8 +112,8 @@ class NetworkBuilder:
             expect(isinstance(name, str) and name and name not in self._tensors, "name", repr(name), "a new tensor's")
         expect(len(set(names)) == len(names), "output_names", names, "no name twice")
 
-    def _register(self, name: str, info: TensorInfo) -> NamedTensor:
-        self._tensors[name] = NamedTensor(name, info, self._indices.get(name))
+    def _register(self, name: str, info: TensorInfo, dynamic_axes: tuple[int, ...] = ()) -> NamedTensor:
+        self._tensors[name] = NamedTensor(name, info, self._indices.get(name), dynamic_axes)
         return self._tensors[name]
 
 

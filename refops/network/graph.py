@@ -23,6 +23,8 @@ class NamedTensor:
     info: TensorInfo
     index: int | None = None
     """Its number in the model's file, if it comes from one."""
+    dynamic_axes: tuple[int, ...] = ()
+    """An input's axes whose size the file leaves open, unless the user has given its shape."""
 
     @property
     def shape(self) -> Shape:

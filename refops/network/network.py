@@ -186,4 +186,5 @@ class Network:
 
 
 def _cells(x: NamedTensor) -> tuple[object, ...]:
-    return "x".join(map(str, x.shape)) or "scalar", x.encoding, text.shortened(x.name)
+    sizes = (f"{size}(any)" if axis in x.dynamic_axes else str(size) for axis, size in enumerate(x.shape))
+    return "x".join(sizes) or "scalar", x.encoding, text.shortened(x.name)

@@ -134,7 +134,9 @@ class Loader:
                         f"rank {len(tensor.shape)}",
                     )
                     self.check_size("the input", info.shape)
-                self.values[i] = self.builder.input(name, info, must_equal=required.get(i))
+                signature = () if name in self.shapes else tensor.signature[: info.ndim]
+                dynamic = tuple(axis for axis, size in enumerate(signature) if size == -1)
+                self.values[i] = self.builder.input(name, info, must_equal=required.get(i), dynamic_axes=dynamic)
             except RefopsError as error:
                 problems.append(str(error))
                 self.values[i] = None

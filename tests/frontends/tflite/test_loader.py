@@ -75,6 +75,14 @@ def test_float16_weights_and_shape_chains_are_folded():
     np.testing.assert_allclose(network(x), x.reshape(5, 6) @ np.float64(weights).T, atol=1e-5)
 
 
+def test_dynamic_axes_are_shown_until_a_shape_is_given():
+    model = Model()
+    model.add("RELU", [model.input(random((1, 1, 4)), name="x", shapeSignature=[1, -1, 4])], F)
+    network = load_tflite(bytes(model))
+    assert (network.inputs[0].dynamic_axes, "1x1(any)x4" in str(network)) == ((1,), True)
+    assert load_tflite(bytes(model), input_shapes={"x": (1, 6, 4)}).inputs[0].dynamic_axes == ()
+
+
 def test_a_transposed_convolutions_shape_may_be_an_input():
     model, shape = Model(), np.int32([1, 4, 4, 1])
     operands = [model.input(shape), np.ones((1, 2, 2, 1), F), model.input(np.ones((1, 2, 2, 1), F))]

@@ -9,7 +9,7 @@ from refops.arrays.adapter import Array
 from refops.arrays.adapter import Shape as Sizes
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call, Check
-from refops.ops.core.fields import Axes, Natural, Pair, Positive, axes_of, axis_of, broadcast, resized
+from refops.ops.core.fields import Axes, Natural, Pair, Positive, Value, axes_of, axis_of, broadcast, resized
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Mover, Operator, holding
 from refops.storage import INT32, Encoding, TensorInfo
@@ -133,7 +133,7 @@ class Pad(Mover):
     """Pads each axis with a real `value`, or with a mirror image: reflect leaves out the edge, symmetric repeats it."""
 
     padding: tuple[Pair, ...]
-    value: float = 0.0
+    value: Value = 0.0
     mode: Literal["constant", "reflect", "symmetric"] = "constant"
 
     def validate(self) -> None:
@@ -230,7 +230,7 @@ class Fill(Mover):
     """A real `value` everywhere. `to` gives the type, and `like=` an array of the library wanted, else NumPy."""
 
     shape: tuple[Natural, ...]
-    value: float = 0.0
+    value: Value = 0.0
 
     def infer_shape(self) -> Sizes:
         return self.shape

@@ -29,6 +29,7 @@ Finite: TypeAlias = Annotated[float, Rule("a finite float32", lambda v: abs(v) <
 NonNegative: TypeAlias = Annotated[float, Rule("finite, and 0 or more", lambda v: 0 <= v <= _FLOAT32_MAX)]
 Scale: TypeAlias = Annotated[float, Rule("positive and finite", lambda v: 2**-126 <= v <= _FLOAT32_MAX)]
 Number: TypeAlias = Annotated[float, Rule("a number", lambda v: not math.isnan(v))]
+Value: TypeAlias = Annotated[float, "or an integer that a float would round"]
 Pair: TypeAlias = tuple[Natural, Natural]
 Sizes2: TypeAlias = tuple[Positive, Positive]
 Sizes3: TypeAlias = tuple[Positive, Positive, Positive]
@@ -40,6 +41,8 @@ def settle(name: str, value: Any, hint: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if hint == Value and is_integer(value) and 2**53 < abs(value) <= 2**63:
+        return int(value)
     if origin is Annotated:
         value = settle(name, (value,) if hint == Axes and is_integer(value) else value, arguments[0])
         if isinstance(arguments[1], Rule):

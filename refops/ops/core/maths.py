@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refops.arrays.adapter import Adapter, Array, Shape
-from refops.storage import BOOL, FLOAT32, Encoding, codec
+from refops.storage import BOOL, FLOAT32, INT64, Encoding, codec
 
 LONGEST_SUM = 2**18  # beyond it one running float32 sum drifts by more than an 8-bit step
 RUN = 1024
@@ -82,7 +82,11 @@ class Maths:
         return -math.inf if self.is_float(x) else int(self.iinfo(x.dtype).min)
 
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: Any) -> Array:
-        return self.adapter.pad(x, padding, value) if any(map(any, padding)) else x
+        if not any(map(any, padding)):
+            return x
+        if self.domain == INT64:
+            self.adapter.from_host(np.asarray(value))  # refuses what the library's own int64 cannot hold
+        return self.adapter.pad(x, padding, value)
 
     # Single operations
 

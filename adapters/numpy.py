@@ -1,6 +1,7 @@
 """NumPy: cache-sized pieces on threads, and ordered sums from the loops that happen to be in order."""
 
 import functools
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -143,4 +144,6 @@ def _einsum_rounds_products() -> bool:
     )
 
 
-adapter = NumpyAdapter("numpy", np)
+# Kernels are written to the standard of 2024, which older releases follow only through wrappers.
+_namespace = np if np.__array_api_version__ >= "2024.12" else importlib.import_module("array_api_compat.numpy")
+adapter = NumpyAdapter("numpy", _namespace)

@@ -3,10 +3,9 @@
 import math
 from typing import Literal
 
-import numpy as np
-
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
+from refops.ops.core.adjugate import adjugate
 from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import broadcast
 from refops.ops.core.maths import Maths
@@ -31,6 +30,10 @@ class FullyConnected(Operator):
     """x·W + bias, with x flattened to (x.shape[0], K). Weights are (K, O), or (O, K) with `transpose_weights`."""
 
     transpose_weights: bool = False
+
+    @property
+    def keeps_integers(self) -> bool:
+        return True
 
     def infer_shape(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> Shape:
         expect(x.ndim >= 2, "the shape of x", x.shape, "rank 2 or more")
@@ -76,6 +79,10 @@ class BatchMatMul(Operator):
         return self.adjoint_x or self.adjoint_y
 
     @property
+    def keeps_integers(self) -> bool:
+        return True
+
+    @property
     def channels_last(self) -> bool:
         return self.layout_x.endswith("C")
 
@@ -111,32 +118,9 @@ class BatchMatMul(Operator):
     def arrange(self, xp: Maths, name: str, operand: Array) -> Array:
         matrices = xp.moveaxis(operand, -1, -3) if self.channels_last else operand
         transpose, adjoint = self._options(name)
-        return matrices.mT if transpose else _adjugate(xp, matrices) if adjoint else matrices
+        return matrices.mT if transpose else adjugate(xp, matrices) if adjoint else matrices
 
     def kernel(self, xp: Maths, x: Array, y: Array) -> Array:
         x, y = (xp.reshape(m, (*[1] * (max(x.ndim, y.ndim) - m.ndim), *m.shape)) for m in (x, y))
         product = xp.matmul(x, y)
         return xp.moveaxis(product, -3, -1) if self.channels_last else product
-
-
-def _adjugate(xp: Maths, x: Array) -> Array:
-    """By minors, since a singular matrix has an adjugate but no inverse."""
-    n = x.shape[-1]
-    if n <= 1:
-        return xp.ones_like(x)
-    others = xp.constant([j for i in range(n) for j in range(n) if j != i], "int32")
-    minors = xp.take(xp.take(x, others, axis=x.ndim - 2), others, axis=x.ndim - 1)
-    minors = xp.moveaxis(xp.reshape(minors, (*x.shape[:-2], n, n - 1, n, n - 1)), -3, -2)
-    signs = xp.constant((-1.0) ** np.add.outer(range(n), range(n)))
-    return xp.mul(signs, _determinant(xp, minors)).mT
-
-
-def _determinant(xp: Maths, x: Array) -> Array:
-    n = x.shape[-1]
-    if n == 1:
-        return x[..., 0, 0]
-    if n > 4:  # the expansion has n! terms
-        return xp.linalg.det(x)
-    rests = (xp.concat([x[..., 1:, :j], x[..., 1:, j + 1 : n]], axis=-1) for j in range(n))
-    terms = [xp.mul(x[..., 0, j], _determinant(xp, rest)) for j, rest in enumerate(rests)]
-    return sum((-term if j % 2 else term for j, term in enumerate(terms[1:], 1)), terms[0])

@@ -139,6 +139,14 @@ def test_matrix_products(armnn, data):
     draw.check(ops.BatchMatMul(transpose_y=flip), x, y, to=draw.encoding(20 * math.sqrt(inner)))
 
 
+@pytest.mark.parametrize("n", [3, 4, 5, 7])
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_adjugate(armnn, n, xp):
+    x, y, op = random((50, n, n)), random((50, n, 2)), ops.BatchMatMul(adjoint_x=True)
+    x[25:] *= random((25, n, n), "bool")  # zeros swap rows, and make minors singular
+    np.testing.assert_array_equal(op(xp.asarray(x), y), armnn(op, x, y)[0])
+
+
 @pytest.mark.parametrize("rank", [2, 3])
 @given(data=st.data())
 def test_pooling(armnn, rank, data):

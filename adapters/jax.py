@@ -92,6 +92,8 @@ class JaxAdapter(Adapter):
         return _with_gradient(value, like, where)
 
     def fence(self, x: Array, *, signed_zero: bool = True) -> Array:
+        if not isinstance(x, int | float) and x.dtype.kind in "iu":
+            return x
         if signed_zero:
             x = x if isinstance(x, jax.core.Tracer) else lax.optimization_barrier(jnp.asarray(x, jnp.float32))
             return _hide(x)

@@ -14,7 +14,7 @@ from refops.ops.core.fields import Finite, Number, axis_of, broadcast
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Operator
 from refops.ops.core.pointwise import Pointwise
-from refops.storage import FLOAT32, Encoding, TensorInfo
+from refops.storage import Encoding, TensorInfo
 
 __all__ = ["Activation", "LogSoftmax", "Prelu", "Softmax"]
 
@@ -93,6 +93,10 @@ class Activation(Pointwise):
         return {"relu": (0.0, math.inf), "bounded_relu": (min(a, b), a)}.get(self.function)
 
     @property
+    def keeps_integers(self) -> bool:
+        return self.function in ("relu", "bounded_relu", "abs", "square")
+
+    @property
     def tabulated(self) -> bool:
         return self.function in ("sigmoid", "tanh", "soft_relu", "elu", "gelu")
 
@@ -102,14 +106,15 @@ class Activation(Pointwise):
     def domain(self, call: Call) -> Encoding:
         # Encoding keeps the order of values, so a clamp can work on the codes.
         on_codes = self.bounds and call.inputs[0].encoding == call.to and call.to.axis is None
-        return call.to if on_codes and not call.to.is_float else FLOAT32
+        return call.to if on_codes and not call.to.is_float else super().domain(call)
 
     def kernel(self, xp: Maths, x: Array) -> Array:
         if not self.bounds:
             return _FUNCTIONS[self.function](xp, x, self.a, self.b)
         low, high = map(xp.stored, self.bounds)
         if not xp.is_float(x):
-            return xp.clip(x, low, high)
+            limits = xp.iinfo(x.dtype)  # JAX's int64 may have 32 bits
+            return xp.clip(x, max(low, limits.min), min(high, limits.max))
         return xp.plus(xp.clip(x, low, high), 0.0) if low == 0 else xp.clip(x, low, high)  # -0 becomes +0
 
     def checks(self, call: Call) -> list[Any]:
@@ -118,6 +123,10 @@ class Activation(Pointwise):
 
 class Prelu(Pointwise):
     """alpha·x below zero, else x. The two broadcast; alpha is not matched to a channel axis."""
+
+    @property
+    def keeps_integers(self) -> bool:
+        return True
 
     def infer_shape(self, x: TensorInfo, alpha: TensorInfo) -> Shape:
         return broadcast(x=x.shape, alpha=alpha.shape)

@@ -53,7 +53,8 @@ class Cast(_Conversion):
     """The stored values of x in the type `to`, which is required.
 
     A quantized type on either side counts as having scale 1 and offset 0: the code 200 becomes 200.0.
-    Casts to a quantized type round halves away from zero; to an integer type they truncate. Both saturate.
+    Casts to a quantized type round halves away from zero; to an integer type they truncate. Both saturate,
+    but for int64 to int32, which wraps.
     """
 
     armnn = "Cast, ConvertFp16ToFp32, ConvertFp32ToFp16"

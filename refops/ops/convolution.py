@@ -29,6 +29,10 @@ class _Convolution(Spatial):
     dilation: Shape
     padding: Padding | None
 
+    @property
+    def keeps_integers(self) -> bool:
+        return True
+
     def window(self, size: Shape) -> Window:
         return Window.of(size, self.stride, self.dilation, self.padding)
 
@@ -154,6 +158,10 @@ class TransposeConvolution2d(Spatial):
     stride: Sizes2
     padding: tuple[Pair, Pair] | None = None
     output_size: Sizes2 | None = None
+
+    @property
+    def keeps_integers(self) -> bool:
+        return True
 
     def sizes(self, sizes: Shape, window: Shape) -> Shape:
         axes = zip(sizes, self.stride, window, self.padding or ((0, 0), (0, 0)), strict=True)

@@ -24,7 +24,7 @@ class ElementwiseBinary(_Binary):
     """x and y combined, with NumPy's broadcasting. sq_diff is (x − y)².
 
     Integers are computed as integers, whatever their scale, and wrap on overflow: div truncates toward
-    zero, x/0 is 0, and power is rounded to float32 and truncated.
+    zero, as a negative power does, and x/0 is 0.
 
     `shift_int16` is TFLite's pot_scale_int16, and matters in "litert" arithmetic alone: a 16-bit add or sub
     whose scales are all powers of two then shifts one operand instead of rescaling both.
@@ -75,13 +75,12 @@ def _integer_quotient(xp: Maths, x: Array, y: Array, *, truncate: bool) -> Array
 
 
 def _integer_power(xp: Maths, x: Array, y: Array) -> Array:
-    """Libraries' float powers may fall just short of an integer, so multiply wherever the result fits."""
-    estimate = xp.pow(xp.cast(x, "float32"), xp.cast(y, "float32"))
-    exact = xp.ones_like(x * y)
-    for bit in range(6):
-        exact, x = xp.where((y >> bit) & 1 == 1, exact * x, exact), x * x
-    fits = (y >= 0) & (y < 64) & (abs(estimate) < 0.99999 * xp.iinfo(x.dtype).max)
-    return xp.where(fits, xp.cast(exact, "float32"), estimate)
+    """By squaring. A negative power truncates to 0, unless x is 1 or -1."""
+    power, square = xp.ones_like(x * y), x
+    for bit in range(xp.iinfo(y.dtype).bits - 1):
+        power = xp.where((y >> bit) & 1 == 1, power * square, power)
+        square = square * square
+    return xp.where((y >= 0) | (abs(x) == 1), power, 0)
 
 
 _ON_FLOATS: dict[str, Callable[[Maths, Array, Array], Array]] = {
@@ -96,9 +95,7 @@ _ON_FLOATS: dict[str, Callable[[Maths, Array, Array], Array]] = {
     "floor_div": _floor_of_quotient,
 }
 _ON_INTEGERS = _ON_FLOATS | {
-    "mul": lambda xp, x, y: x * y,
     "div": lambda xp, x, y: _integer_quotient(xp, x, y, truncate=True),
-    "sq_diff": lambda xp, x, y: (x - y) * (x - y),
     "power": _integer_power,
     "floor_div": lambda xp, x, y: _integer_quotient(xp, x, y, truncate=False),
 }

@@ -33,6 +33,10 @@ class _Pooling(Spatial):
     def moves(self) -> bool:
         return self.pool_type == "max"
 
+    @property
+    def keeps_integers(self) -> bool:
+        return self.pool_type != "l2"
+
     def window(self, sizes: Shape) -> Window:
         """The window, with its far padding stretched or cut to give Arm NN's number of outputs."""
         if not any(self.stride):
@@ -77,7 +81,11 @@ class _Pooling(Spatial):
             y = self.window(sizes).slide(xp, x, lambda taps: xp.extreme("max", taps, (0,)), xp.lowest(x))
             filled = self.counts(sizes, padded=False) > 0
             return y if filled.all() else xp.where(xp.constant(filled, "bool"), y, xp.stored(0.0))
-        counts = xp.constant(np.maximum(self.counts(sizes, padded=self.padding_method == "ignore_value"), 1))
+        counts = np.maximum(self.counts(sizes, padded=self.padding_method == "ignore_value"), 1)
+        if not xp.is_float(x):
+            divisor = xp.astype(xp.constant(counts, "int32"), x.dtype)
+            return xp.exact_mean(x, lambda digit: self.sums(xp, digit), divisor, math.prod(self.size))
+        counts = xp.constant(counts)
         if self.pool_type == "average":
             return xp.div(self.sums(xp, x), counts)
         squares = xp.div(self.sums(xp, xp.mul(x, x)), counts)

@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Literal
 
-from refops.arrays.adapter import Array, Shape, index
+from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
 from refops.ops.core.call import Batch, Call, Check
 from refops.ops.core.fields import Axes, axes_of, axis_of, resized
@@ -51,7 +51,7 @@ class _Reduction(Operator):
         count = self.count(x.shape)
         if xp.is_float(x):
             return xp.div(self.sum(xp, x), float(count))
-        return xp.reshape(_integer_mean(xp, x, self.axes(x.shape), count), self.reduced(x.shape))
+        return xp.exact_mean(x, lambda digit: self.sum(xp, digit), max(count, 1), count)
 
 
 class Mean(_Reduction):
@@ -90,20 +90,6 @@ class Reduce(_Reduction):
         if not xp.is_float(x) or not self.count(x.shape):
             return xp.prod(x, axis=axes, dtype=x.dtype, keepdims=self.keep_dims)
         return xp.reshape(xp.product(xp.gather_axes(x, axes), min(axes, default=0)), self.reduced(x.shape))
-
-
-def _integer_mean(xp: Maths, x: Array, axes: Shape, count: int) -> Array:
-    """Sums quotients and remainders apart, as the plain sum could overflow."""
-    if count <= 1:
-        return xp.total(x, axes)
-    axis = axes[0]
-    rest = xp.gather_axes(x, axes)
-    floor = xp.zeros_like(index(rest, axis, 0))
-    while rest.shape[axis] > 1:
-        floor, rest = floor + xp.total(rest // count, [axis]), rest % count
-        rest = xp.total(xp.runs(rest, axis, min(rest.shape[axis], max(2, (2**31 - 1) // count))), [axis + 1])
-    floor, rest = floor + index(rest, axis, 0) // count, index(rest, axis, 0) % count
-    return xp.where((floor < 0) & (rest != 0), floor + 1, floor)
 
 
 class ArgMinMax(Operator):

@@ -32,7 +32,7 @@ def encode(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
     if encoding.dtype in ("int32", "int64"):
         whole = adapter.xp.trunc(steps)
         rounded = adapter.xp.where(abs(steps) < 2**23, adapter.xp.trunc(steps + steps) - whole, steps)
-        return _truncate(adapter, rounded, encoding.dtype)
+        return to_integers(adapter, rounded, encoding.dtype)
     low, high = encoding.code_range
     steps = adapter.clip(steps, float(low - encoding.offset), float(high - encoding.offset))
     # trunc(2r) - trunc(r) rounds halves away from zero, and is 0 whatever NaN is cast to.
@@ -113,12 +113,14 @@ def _encode_plain(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
             return adapter.astype(adapter.xp.where(x == x, x, math.nan), "bfloat16")  # one NaN, 0x7FC0
         case "bool":
             return x != 0
-    return _truncate(adapter, x, encoding.dtype)
+    return to_integers(adapter, x, encoding.dtype)
 
 
-def _truncate(adapter: Adapter, x: Array, dtype: str) -> Array:
+def to_integers(adapter: Adapter, x: Array, dtype: str) -> Array:
     """Toward zero, saturating, with NaN as 0. A bare cast leaves the last two to the processor."""
     xp, limits = adapter.xp, adapter.xp.iinfo(adapter.dtype(dtype))
+    if xp.isdtype(x.dtype, "integral"):
+        return adapter.astype(xp.clip(x, int(limits.min), int(limits.max)), dtype)
     too_high, too_low = x >= -float(limits.min), x < float(limits.min)
     whole = adapter.astype(xp.where(too_high | too_low | (x != x), 0.0, x), dtype)
     return xp.where(too_high, int(limits.max), xp.where(too_low, int(limits.min), whole))

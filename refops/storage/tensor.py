@@ -178,6 +178,12 @@ def with_sample_axis(encoding: Encoding) -> Encoding:
 
 
 def convert(values: Tensor, target: Encoding) -> Tensor:
+    if isinstance(values, list | tuple | int | float):
+        values = np.asarray(values)
+    if target.is_integer and not isinstance(values, QTensor):
+        adapter = backends.owner(values)
+        if adapter.type_name(values) in ("float64", "int64"):  # float32 would round them
+            return _native(adapter.compile(lambda x: codec.to_integers(adapter, x, target.storage))(_native(values)))
     data, source = _real_operand(values)
     target.check_shape(tuple(data.shape))
     adapter = backends.owner(data)
@@ -206,8 +212,6 @@ def _fake_quantizer(adapter: Adapter, encoding: Encoding) -> Callable[[Array], A
 
 def _real_operand(values: Tensor) -> tuple[Array, Encoding]:
     """As `unwrap`, but any numbers will do: they are the values themselves, not codes."""
-    if isinstance(values, list | tuple | int | float):
-        values = np.asarray(values)
     if not isinstance(values, QTensor):
         adapter = backends.owner(values)
         if adapter.type_name(values) in ("uint8", "int8", "int16", "uint16"):

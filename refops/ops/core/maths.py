@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,6 +125,20 @@ class Maths:
         total = self._sum(self.gather_axes(x, axes), plan.axis)
         return total if total.shape == shape else self.reshape(total, shape)
 
+    def exact_mean(self, x: Array, total: Callable[[Array], Array], count: Any, most: int) -> Array:
+        """total(x) / count of integers, truncated, for sums of up to `most` terms.
+
+        The sum itself could overflow, so this is a long division of the sums of x's digits.
+        """
+        width = max(1, 30 - most.bit_length())
+        shifts = range(0, self.iinfo(x.dtype).bits, width)[::-1]
+        quotient = rest = 0
+        for shift in shifts:
+            digit = x >> shift if shift == shifts[0] else (x >> shift) & (2**width - 1)
+            dividend = (rest << width) + total(digit)
+            quotient, rest = (quotient << width) + dividend // count, dividend % count
+        return self.where((quotient < 0) & (rest != 0), quotient + 1, quotient)
+
     def gather_axes(self, x: Array, axes: Sequence[int]) -> Array:
         """`x` with the `axes` merged into one, where the first of them was."""
         if len(axes) == 1:
@@ -135,6 +149,9 @@ class Maths:
     def dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
         """start + Σ x·y along `axis`, one rounded product at a time. The other axes broadcast."""
         length = x.shape[axis]
+        if not self.is_float(x):
+            total = self.total(x * y, [axis])
+            return total if start is None else start + total
         if 0 < length <= LONGEST_SUM:
             return self.adapter.ordered_dot(x, y, axis, start)
         axis %= x.ndim
@@ -145,6 +162,8 @@ class Maths:
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
         """start + x @ y, for matrices or stacks of them of equal rank."""
+        if not (self.ordered and self.is_float(x)):
+            return x @ y if start is None else start + x @ y
         if start is not None and start.ndim < x.ndim:
             start = self.broadcast_to(start, (*x.shape[:-1], y.shape[-1]))
         return self.dot(self.adapter.materialize(x)[..., None], y[..., None, :, :], -2, start)
@@ -169,9 +188,6 @@ class NativeMaths(Maths):
     """Sums and matrix products in whatever order the array library likes."""
 
     ordered = False
-
-    def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
-        return x @ y if start is None else start + x @ y
 
     def _sum(self, x: Array, axis: int) -> Array:
         # Libraries too keep one running sum along some axes.

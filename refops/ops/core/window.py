@@ -60,7 +60,7 @@ class Window:
         """Σ x·weights over the taps and the input channels. Weights are (*size, I, O)."""
         taps, (inputs, outputs) = math.prod(self.size), weights.shape[-2:]
         weights = xp.reshape(weights, (taps, inputs, outputs))
-        by_channel = slowest == "channel" and xp.ordered and taps > 1
+        by_channel = slowest == "channel" and xp.ordered and xp.is_float(x) and taps > 1
 
         def sums(band: Array) -> Array:
             if by_channel and taps <= MOST_VIEWS and 0 < taps * inputs <= LONGEST_SUM:

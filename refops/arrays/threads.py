@@ -89,5 +89,14 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_configured(), "refops")
 
 
-if os.name == "posix":  # a forked child has the pool but not its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+def _start_afresh() -> None:
+    """A forked child has the pool and the limits, but not the threads that would finish with them."""
+    _pool.cache_clear()
+    if _limits:
+        _limits[0].restore_original_limits()
+        _limits.clear()
+    _lock.release()
+
+
+if os.name == "posix":
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_start_afresh)

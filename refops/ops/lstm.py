@@ -1,7 +1,6 @@
 """The three LSTMs, on one cell."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -38,7 +37,7 @@ class Cell:
     xp: Maths
     weights: Mapping[str, Array]
 
-    @functools.cached_property
+    @property
     def gates(self) -> tuple[str, ...]:
         return GATES if "input_to_input" in self.weights else GATES[1:]
 

@@ -1,7 +1,7 @@
 """A network's structure: its named tensors and layers, without any values."""
 
 import difflib
-import itertools
+import random
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +12,7 @@ from refops.ops import Operator
 from refops.ops.core.call import Call
 from refops.storage import Encoding, TensorInfo
 
-_guids = itertools.count(1)
+_RANDOM = random.SystemRandom()  # a count would start again in each process that a pickle or a fork takes layers to
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Layer:
     call: Call = field(repr=False)
     inputs: tuple[NamedTensor, ...]
     outputs: tuple[NamedTensor, ...]
-    guid: int = field(default_factory=lambda: next(_guids))
+    guid: int = field(default_factory=lambda: _RANDOM.randrange(1, 2**53))
 
     def __str__(self) -> str:
         return f"layer {self.name!r}: {self.op.name}"

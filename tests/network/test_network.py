@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import array_api_strict
@@ -108,6 +110,23 @@ def test_outputs_that_are_inputs_constants_or_int64(backend):
     xs = random((5, 3))
     assert_same(run.map(xs), [xs, np.full((5, 2), 7, np.int32), xs.argmax(1)])
     assert not np.shares_memory(run(xs[0])[0], xs)
+
+
+def test_a_builder_continues_in_another_process():
+    start = """
+import pickle, sys, numpy as np, refops
+builder = refops.NetworkBuilder()
+x = builder.add(refops.ops.FullyConnected(), builder.input("x", refops.TensorInfo((1, 1))), np.float32([[2]]))
+pickle.dump((builder, x), sys.stdout.buffer)
+"""
+    finish = """
+import pickle, sys, numpy as np, refops
+builder, x = pickle.load(sys.stdin.buffer)
+network = builder.build(builder.add(refops.ops.FullyConnected(), x, np.float32([[3]])))
+print(network(np.float32([[1]])).item(), len({layer.guid for layer in network.layers}))
+"""
+    pickled = subprocess.check_output([sys.executable, "-c", start])
+    assert subprocess.check_output([sys.executable, "-c", finish], input=pickled).split() == [b"6.0", b"2"]
 
 
 def test_building_validates_each_layer():

@@ -30,6 +30,7 @@ class NetworkBuilder:
         self._tensors: dict[str, NamedTensor] = {}
         self._constants: dict[str, Array] = {}
         self._required: dict[str, Array] = {}
+        self._numbers: dict[str, int] = {}
 
     def __contains__(self, name: str) -> bool:
         """Whether a tensor has this name."""
@@ -70,7 +71,7 @@ class NetworkBuilder:
         `activation` is fused: it is applied to the stored output, in the same encoding.
         """
         expect(isinstance(op, Operator), "op", repr(op), "an operator from refops.ops, with its fields given")
-        name = unused(op.name.lower(), self._layers, self._tensors) if name is None else name
+        name = self._new_name(op.name.lower()) if name is None else name
         with blame(f"layer {name!r}: {op.name}"):
             expect(isinstance(name, str) and name not in self._layers, "name", repr(name), "a string not yet in use")
             keywords = {key: x for key, x in keywords.items() if x is not None}
@@ -101,6 +102,15 @@ class NetworkBuilder:
         constants = tuple(self._tensors[name] for name in self._constants)
         graph = Graph(tuple(self._inputs), constants, tuple(self._layers.values()))
         return Network(graph, tuple(map(self._own, flat)), dict(self._constants), dict(self._required))
+
+    def _new_name(self, stem: str) -> str:
+        """The first of stem, stem_1, ... that is free. Names are never freed, so each search goes on from the last."""
+        while True:
+            number = self._numbers.setdefault(stem, 0)
+            name = f"{stem}_{number}" if number else stem
+            if name not in self._layers and name not in self._tensors:
+                return name
+            self._numbers[stem] += 1
 
     def _own(self, x: Any) -> NamedTensor:
         own = isinstance(x, NamedTensor) and self._tensors.get(x.name) is x

@@ -129,6 +129,18 @@ print(network(np.float32([[1]])).item(), len({layer.guid for layer in network.la
     assert subprocess.check_output([sys.executable, "-c", finish], input=pickled).split() == [b"6.0", b"2"]
 
 
+def test_an_unnamed_layer_costs_the_same_however_many_there_are():
+    builder, op = NetworkBuilder(), ops.ElementwiseUnary(operation="neg")
+    x, counts = builder.input("x", TensorInfo((1,))), []
+    for i in range(1001):
+        calls = []
+        sys.setprofile((lambda *event, calls=calls: calls.append(None)) if i in (10, 1000) else None)
+        x = builder.add(op, x)
+        sys.setprofile(None)
+        counts.append(len(calls))
+    assert (x.name, counts[1000]) == ("elementwiseunary_1000", counts[10])
+
+
 def test_building_validates_each_layer():
     builder = NetworkBuilder()
     x = builder.input("x", IMAGE)

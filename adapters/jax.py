@@ -12,6 +12,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from refops.arrays.adapter import MOST_VIEWS, Adapter, Array, Arrays, Function, Shape, index
 from refops.errors import RefopsError, expect
+from refops.storage import QTensor
 
 _FEWEST_TERMS, _MOST_TERMS = 8, 32  # for each pass over a running sum
 _PASS = 2**14  # terms, over all elements
@@ -59,9 +60,6 @@ class JaxAdapter(Adapter):
 
     def is_tracing(self) -> bool:
         return bool(get_opaque_trace_state() != _NOT_TRACING)
-
-    def register(self, container: Any) -> None:
-        jax.tree_util.register_pytree_node(container, container.flatten, container.unflatten)
 
     def compile(self, function: Function, *, threaded: bool = True) -> Function:
         def traced(*arguments: Any) -> Any:
@@ -220,4 +218,5 @@ def _with_gradient(value: Array, like: Array, where: Array) -> Array:
 _with_gradient.defjvp(lambda primals, tangents: (_with_gradient(*primals), jnp.where(primals[2], tangents[1], 0)))
 
 
+jax.tree_util.register_pytree_node(QTensor, QTensor.flatten, QTensor.unflatten)
 adapter = JaxAdapter("jax", jnp)

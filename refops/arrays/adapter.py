@@ -80,9 +80,6 @@ class Adapter:
         """Whether the caller is inside a function that is being traced."""
         return False
 
-    def register(self, container: type) -> None:
-        """Told once about QTensor, for libraries that look inside containers."""
-
     # Compiling
 
     def compile(self, function: Function, *, threaded: bool = True) -> Function:

@@ -1,5 +1,6 @@
 """Finding the adapter for a backend's name, or for some arrays."""
 
+import contextlib
 import functools
 import importlib
 import importlib.metadata
@@ -8,6 +9,7 @@ from typing import cast
 
 import array_api_compat
 import numpy as np
+import wrapt
 
 from refops.arrays.adapter import Adapter, Array
 from refops.errors import RefopsError, expect, refusal
@@ -41,6 +43,16 @@ def _load(backend: str) -> Adapter:
 
 
 HOST = _load("numpy")
+
+
+def load_with(library: str) -> None:
+    """Import a library's adapter as soon as the user has imported the library, be that before or after now."""
+
+    def load(module: object) -> None:
+        with contextlib.suppress(ImportError):  # a version that does not fit is refused when it is first used
+            importlib.import_module(f"refops.adapters.{library}")
+
+    wrapt.register_post_import_hook(load, library)
 
 
 def owner(x: Array) -> Adapter:

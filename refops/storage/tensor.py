@@ -2,7 +2,6 @@
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -95,8 +94,6 @@ class QTensor:
     @classmethod
     def unflatten(cls, encoding: Encoding, leaves: tuple[Array]) -> Self:
         """A QTensor, unchecked: a tracing library may put anything in the data's place."""
-        if "jax" in sys.modules:
-            _register("jax")
         tensor = object.__new__(cls)
         (tensor._data,), tensor._encoding = leaves, encoding
         return tensor
@@ -136,12 +133,6 @@ class QTensor:
     def decode(self) -> Array:
         """The real values, as float32."""
         return convert(self, FLOAT32)
-
-
-@functools.cache
-def _register(backend: str) -> None:
-    if sys.modules[backend] is not None:
-        backends.named(backend).register(QTensor)
 
 
 def wrap(data: Array, encoding: Encoding) -> Tensor:

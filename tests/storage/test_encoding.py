@@ -112,6 +112,7 @@ def test_a_qtensor_of_numpy_data_is_a_pytree():
     [
         "import refops, sys; refops.Encoding('qsymm_s8', 1).encode([1]); assert 'jax' not in sys.modules",
         "import refops, jax; assert len(jax.tree.leaves(refops.Encoding('qsymm_s8', 1).encode([1]))[0]) == 1",
+        "import refops; x = refops.Encoding('qsymm_s8', 1).encode([1]); import jax; jax.jit(lambda x: x)(x).encoding",
         "import jax, refops; assert jax.jit(lambda x: refops.ops.Mean()(x))(jax.numpy.ones(2)) == 1",
         "import sys; sys.modules['jax'] = None; import pytest, refops\n"
         "with pytest.raises(refops.RefopsError, match=r'\\[jax\\] extra'): refops.arrays.backends.named('jax')",

@@ -86,6 +86,9 @@ class JaxAdapter(Adapter):
     def stop_gradient(self, x: Array) -> Array:
         return lax.stop_gradient(x)
 
+    def refuse_gradient(self, x: Array, message: str) -> Array:
+        return _refuse_gradient(x, message)
+
     def with_gradient(self, value: Array, like: Array, where: Array) -> Array:
         return _with_gradient(value, like, where)
 
@@ -216,6 +219,16 @@ def _with_gradient(value: Array, like: Array, where: Array) -> Array:
 
 
 _with_gradient.defjvp(lambda primals, tangents: (_with_gradient(*primals), jnp.where(primals[2], tangents[1], 0)))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _refuse_gradient(x: Array, message: str) -> Array:
+    return x
+
+
+@_refuse_gradient.defjvp
+def _refuse(message: str, primals: Arrays, tangents: Arrays) -> Arrays:
+    raise RefopsError(message)
 
 
 jax.tree_util.register_pytree_node(QTensor, QTensor.flatten, QTensor.unflatten)

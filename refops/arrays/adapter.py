@@ -100,6 +100,10 @@ class Adapter:
     def stop_gradient(self, x: Array) -> Array:
         return x
 
+    def refuse_gradient(self, x: Array, message: str) -> Array:
+        """`x`. Differentiating through it raises `message`."""
+        return x
+
     def with_gradient(self, value: Array, like: Array, where: Array) -> Array:
         """`value`, with the gradient of `like` where `where` holds, and none elsewhere."""
         return value

@@ -123,7 +123,7 @@ def _differentiable(
         for name, data in (fixed | given).items():
             x = graph.tensors[name]
             if name in given or (x.encoding.is_quantized and xp.is_float(data)):
-                put(x, _store(adapter, data, x.encoding, fixed.get(name, data)), data)
+                put(x, _store(adapter, adapter.stop_gradient(data), x.encoding, fixed.get(name, data)), data)
             else:
                 put(x, data, xp.cast(data, "float32") if x.encoding.is_float else None)
         for layer, step in steps:

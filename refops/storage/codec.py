@@ -11,6 +11,10 @@ from refops.arrays.adapter import Adapter, Array
 from refops.storage.encoding import FLOAT32, Encoding
 
 _FLOAT16_MAX = 65504.0
+_NO_GRADIENT = (
+    "codes are integers, so a gradient through them would be zero: use encoding.fake_quantize(x) in place of to= and "
+    "decode(), or net.apply(parameters, x) for a network; or stop the gradient before they are encoded"
+)
 
 
 def decode(adapter: Adapter, data: Array, encoding: Encoding) -> Array:
@@ -28,7 +32,7 @@ def encode(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
     """Float32 values as they are stored: clamp(offset + round(x / scale)), halves away from zero."""
     if encoding.scale is None:
         return _encode_plain(adapter, x, encoding)
-    steps = adapter.divide(x, _scale(adapter, encoding, x.ndim))
+    steps = adapter.divide(adapter.refuse_gradient(x, _NO_GRADIENT), _scale(adapter, encoding, x.ndim))
     if encoding.dtype in ("int32", "int64"):
         whole = adapter.xp.trunc(steps)
         rounded = adapter.xp.where(abs(steps) < 2**23, adapter.xp.trunc(steps + steps) - whole, steps)
@@ -75,7 +79,8 @@ def code(value: float, encoding: Encoding) -> Any:
 
 def straight_through(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
     """decode(encode(x)), as far as values go."""
-    return with_gradient(adapter, decode(adapter, encode(adapter, x, encoding), encoding), x, encoding)
+    stored = encode(adapter, adapter.stop_gradient(x), encoding)
+    return with_gradient(adapter, decode(adapter, stored, encoding), x, encoding)
 
 
 def with_gradient(adapter: Adapter, value: Array, like: Array, encoding: Encoding) -> Array:

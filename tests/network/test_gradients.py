@@ -80,6 +80,22 @@ def test_fake_quantize_passes_gradients_until_it_saturates():
     assert jax.grad(lambda x: U8.fake_quantize(x).sum())(x).tolist() == [0, 1, 1, 1, 0, 0]
 
 
+def quantizing_network(x):
+    builder = NetworkBuilder()
+    return builder.build(builder.add(ops.Quantize(), builder.input("x", TensorInfo(x.shape)), to=U8))(x)
+
+
+@pytest.mark.parametrize(
+    "quantize", [U8.encode, lambda x: ops.Softmax()(x, to=U8), jax.jit(U8.encode), quantizing_network]
+)
+def test_a_gradient_through_codes_is_refused(quantize):
+    x = jnp.float32([0.1, 0.2])
+    with pytest.raises(RefopsError, match=r"fake_quantize.*apply"):
+        jax.grad(lambda x: quantize(x).decode().sum())(x)
+    by_weights = jax.grad(lambda w: (w * quantize(jax.lax.stop_gradient(w)).decode()).sum())(x)
+    assert_same(by_weights, quantize(x).decode())
+
+
 @pytest.mark.parametrize("arithmetic", ["armnn", "litert"])
 def test_apply_gives_the_quantized_networks_values(arithmetic):
     network, x = classifier(), samples(1)[0]

@@ -208,6 +208,21 @@ def test_softmax(runtime, data):
     draw.check(one_layer("SOFTMAX", [x], [], to, beta=draw.one_of(1.0, 0.3, 2.5)))
 
 
+@pytest.mark.parametrize(
+    ("source", "to", "lengths"),
+    [
+        (S8, Encoding(S8, 2**-8, -128), [600, 4096, 8192, 8193, 20000]),
+        (S8, Encoding(S16, 2**-16, -32768), [600, 4095, 4096, 8193, 20000]),
+        (S16, Encoding(S16, 2**-15), [60000, 70000, 140000]),
+    ],
+)
+def test_softmax_of_many_equal_logits(runtime, source, to, lengths):
+    for length in lengths:
+        x = Encoding(source, 0.001).encode(np.zeros((1, length)))
+        y = refops.ops.Softmax()(x, to=to, arithmetic=runtime)
+        assert set(y.data.flat) == {round(1 / length / to.scale) + to.offset}
+
+
 def every_code(encoding):
     low, high = encoding.code_range
     return QTensor(np.arange(low, high + 1).astype(encoding.storage), encoding)

@@ -12,6 +12,7 @@ from refops.arrays.adapter import Array
 from refops.ops.core.maths import Maths
 from refops.ops.integer.fixed_point import Fixed, leading_zeros, multiplier_and_shift, round_shift, round_twice
 from refops.ops.integer.kernel import EIGHT_BITS, IntegerKernel
+from refops.storage import Encoding
 
 
 class Relu(IntegerKernel):
@@ -146,11 +147,13 @@ class Softmax(IntegerKernel):
         steps = -np.arange(256, dtype=np.int32)
         table = np.where(steps >= -_radius(5, real), Fixed(host).exp(round_twice(host, steps, real), 5), 0)
         exponentials = xp.adapter.pick(xp.constant(table, "int32"), -x, 0)
-        total = xp.total(round_shift(xp, exponentials, 12), [self.op.axis], keepdims=True)
+        terms = round_shift(xp, exponentials, 12)
+        total = xp.total(terms, [self.op.axis], keepdims=True)
         zeros = leading_zeros(xp, total)
         y = fixed.mul(fixed.reciprocal((total << zeros) & fixed.one), exponentials)
         shift = 43 - 8 * self.call.outputs[0].dtype.itemsize - zeros
-        return xp.where(shift > 31, 0, round_shift(xp, y, xp.clip(shift, 0, 31)))
+        y = xp.where(shift > 31, 0, round_shift(xp, y, xp.clip(shift, 0, 31)))
+        return self._unless_overflowed(xp, y, terms, total, 2**19)
 
     def _sixteen_bits(self, xp: Maths, x: Array) -> Array:
         precision = np.float32 if self.runtime.microcontroller else np.float64
@@ -161,7 +164,16 @@ class Softmax(IntegerKernel):
         zeros = leading_zeros(xp, total)
         fraction = ((total << zeros - 1 >> 13) + 1 >> 1) - 3 * 2**15
         y = exponentials * _interpolate(xp, _table(_reciprocal, 1, -32768, precision), fraction)
-        return (y >> 30 - zeros) + 1 >> 1
+        return self._unless_overflowed(xp, (y >> 30 - zeros) + 1 >> 1, exponentials, total, 2**15)
+
+    def _unless_overflowed(self, xp: Maths, y: Array, terms: Array, total: Array, largest: int) -> Array:
+        """`y`; or where the terms' sum passes 31 bits, which the runtimes do not survive, their true shares."""
+        if terms.shape[self.op.axis] * largest < 2**31:
+            return y
+        terms = xp.cast(terms, "float32")
+        estimate = xp.total(terms, [self.op.axis], keepdims=True)
+        shares = xp.encode(xp.div(terms, estimate), Encoding("int32", self.to.scale))
+        return xp.where((total < 0) | (estimate > 1.5 * 2**31), shares, y)
 
 
 def _exp(x: Array) -> Array:

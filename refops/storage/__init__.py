@@ -2,8 +2,9 @@
 
 from refops.arrays import backends
 from refops.storage.encoding import BOOL, FLOAT32, INT32, INT64, Encoding
+from refops.storage.rounding import Rounding
 from refops.storage.tensor import QTensor, Tensor, TensorInfo
 
-__all__ = ["BOOL", "FLOAT32", "INT32", "INT64", "Encoding", "QTensor", "Tensor", "TensorInfo"]
+__all__ = ["BOOL", "FLOAT32", "INT32", "INT64", "Encoding", "QTensor", "Rounding", "Tensor", "TensorInfo"]
 
 backends.load_with("jax")  # which makes QTensor a pytree

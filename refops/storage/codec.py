@@ -9,6 +9,7 @@ import numpy as np
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array
 from refops.storage.encoding import FLOAT32, Encoding
+from refops.storage.rounding import Rounding, round_whole
 
 _FLOAT16_MAX = 65504.0
 _NO_GRADIENT = (
@@ -28,20 +29,25 @@ def decode(adapter: Adapter, data: Array, encoding: Encoding) -> Array:
     return adapter.fence(x, signed_zero=False)
 
 
-def encode(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
-    """Float32 values as they are stored: clamp(offset + round(x / scale)), halves away from zero."""
+def encode(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None = None) -> Array:
+    """Float32 values as they are stored: clamp(offset + round(x / scale)).
+
+    Without `rounding`, codes take halves away from zero, and plain integers go toward zero.
+    """
     if encoding.scale is None:
-        return _encode_plain(adapter, x, encoding)
+        return _encode_plain(adapter, x, encoding, rounding)
     steps = adapter.divide(adapter.refuse_gradient(x, _NO_GRADIENT), _scale(adapter, encoding, x.ndim))
     if encoding.dtype in ("int32", "int64"):
-        whole = adapter.xp.trunc(steps)
-        rounded = adapter.xp.where(abs(steps) < 2**23, adapter.xp.trunc(steps + steps) - whole, steps)
-        return to_integers(adapter, rounded, encoding.dtype)
+        return to_integers(adapter, steps, encoding.dtype, rounding or "half_away")
     low, high = encoding.code_range
     steps = adapter.clip(steps, float(low - encoding.offset), float(high - encoding.offset))
-    # trunc(2r) - trunc(r) rounds halves away from zero, and is 0 whatever NaN is cast to.
-    codes = adapter.astype(steps + steps, "int32")
-    codes -= adapter.astype(steps, "int32")
+    if rounding in (None, "half_away"):
+        # trunc(2r) - trunc(r) rounds halves away from zero, and is 0 whatever NaN is cast to.
+        codes = adapter.astype(steps + steps, "int32")
+        codes -= adapter.astype(steps, "int32")
+    else:
+        whole = round_whole(adapter.xp, steps, rounding)
+        codes = adapter.astype(adapter.xp.where(whole == whole, whole, 0.0), "int32")
     if encoding.offset:
         codes += encoding.offset
     if not low <= encoding.offset <= high:
@@ -49,32 +55,36 @@ def encode(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
     return adapter.astype(codes, encoding.storage)
 
 
-def recode(adapter: Adapter, data: Array, source: Encoding, target: Encoding) -> Array:
+def recode(
+    adapter: Adapter, data: Array, source: Encoding, target: Encoding, rounding: Rounding | None = None
+) -> Array:
     """Stored values in another encoding. Equal encodings and plain integers never pass through float32."""
     if source is target:
         return data
     if source is FLOAT32 and target.scale is not None:
-        return encode(adapter, data, target)
+        return encode(adapter, data, target, rounding)
     if target is FLOAT32:
         return decode(adapter, data, source)
     if source == target:
         return data
     if source.is_integer and target.is_integer:
         return adapter.astype(data, target.storage)
-    return encode(adapter, decode(adapter, data, source), target)
+    return encode(adapter, decode(adapter, data, source), target, rounding)
 
 
 @functools.lru_cache(4096, typed=True)
-def _code(value: float, sign: float, encoding: Encoding) -> Any:
+def _code(value: float, sign: float, encoding: Encoding, rounding: Rounding | None) -> Any:
     if encoding.is_integer and math.isfinite(value):
+        if rounding and value != int(value):
+            value = round_whole(np, np.float64(value), rounding)
         return min(max(int(value), encoding.code_range[0]), encoding.code_range[1])
     with np.errstate(all="ignore"):
-        return encode(backends.HOST, np.array([value], np.float32), encoding).item()
+        return encode(backends.HOST, np.array([value], np.float32), encoding, rounding).item()
 
 
-def code(value: float, encoding: Encoding) -> Any:
+def code(value: float, encoding: Encoding, rounding: Rounding | None = None) -> Any:
     """The stored form of one real value, as a Python number."""
-    return _code(value, math.copysign(1, value), encoding)  # the sign keeps -0 apart from 0 in the cache
+    return _code(value, math.copysign(1, value), encoding, rounding)  # the sign keeps -0 apart from 0 in the cache
 
 
 def straight_through(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
@@ -108,7 +118,7 @@ def _scales(encoding: Encoding, trailing_axes: int) -> Array:
     return np.array(encoding.scale, np.float32).reshape(-1, *[1] * trailing_axes)
 
 
-def _encode_plain(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
+def _encode_plain(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None) -> Array:
     match encoding.dtype:
         case "float32":
             return x
@@ -118,14 +128,16 @@ def _encode_plain(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
             return adapter.astype(adapter.xp.where(x == x, x, math.nan), "bfloat16")  # one NaN, 0x7FC0
         case "bool":
             return x != 0
-    return to_integers(adapter, x, encoding.dtype)
+    return to_integers(adapter, x, encoding.dtype, rounding)
 
 
-def to_integers(adapter: Adapter, x: Array, dtype: str) -> Array:
-    """Toward zero, saturating, with NaN as 0. A bare cast leaves the last two to the processor."""
+def to_integers(adapter: Adapter, x: Array, dtype: str, rounding: Rounding | None = None) -> Array:
+    """Toward zero by default, saturating, with NaN as 0. A bare cast leaves the last two to the processor."""
     xp, limits = adapter.xp, adapter.xp.iinfo(adapter.dtype(dtype))
     if xp.isdtype(x.dtype, "integral"):
         return adapter.astype(xp.clip(x, int(limits.min), int(limits.max)), dtype)
+    if rounding:
+        x = round_whole(xp, x, rounding)
     too_high, too_low = x >= -float(limits.min), x < float(limits.min)
     whole = adapter.astype(xp.where(too_high | too_low | (x != x), 0.0, x), dtype)
     return xp.where(too_high, int(limits.max), xp.where(too_low, int(limits.min), whole))

@@ -10,6 +10,7 @@ import numpy as np
 from refops.arrays import backends
 from refops.arrays.adapter import Array, Shape
 from refops.errors import RefopsError, expect, refusal
+from refops.storage.rounding import Rounding, check_rounding
 
 if TYPE_CHECKING:
     from refops.storage.tensor import Tensor
@@ -104,14 +105,19 @@ class Encoding:
             expected = f"{shape[self.axis]}, for axis {self.axis} of {shape}"
             expect(len(self.scale) == shape[self.axis], "the number of scales", len(self.scale), expected)
 
-    def encode(self, values: "Tensor") -> "Tensor":
+    def encode(self, values: "Tensor", rounding: Rounding | None = None) -> "Tensor":
         """Store real values: a QTensor if this encoding is quantized, else a plain array.
 
-        Halves round away from zero, values out of range saturate, and NaN becomes the offset.
+        Values out of range saturate, and NaN becomes the offset. Without `rounding`, codes take halves away from
+        zero, plain integers go toward zero, and floats round to even.
         """
         from refops.storage.tensor import convert
 
-        return convert(values, self)
+        if rounding is not None:
+            check_rounding(rounding)
+            rounds = self.is_quantized or self.is_integer or (self.is_float and rounding == "half_even")
+            expect(rounds, "rounding", repr(rounding), f"none for {self.dtype}")
+        return convert(values, self, rounding)
 
     def fake_quantize(self, values: Array) -> Array:
         """`values` encoded and decoded again. The gradient is 1, or 0 where they saturate."""

@@ -13,6 +13,7 @@ from refops.arrays.adapter import Adapter, Array, Shape
 from refops.errors import RefopsError, blame, expect, refusal
 from refops.storage import codec
 from refops.storage.encoding import FLOAT32, INT32, INT64, PLAIN, Encoding, as_encoding, is_integer
+from refops.storage.rounding import Rounding
 
 Tensor: TypeAlias = Any
 """A plain array where unquantized, else a QTensor."""
@@ -168,19 +169,20 @@ def with_sample_axis(encoding: Encoding) -> Encoding:
     return Encoding(encoding.dtype, encoding.scale, encoding.offset, encoding.axis + 1)
 
 
-def convert(values: Tensor, target: Encoding) -> Tensor:
+def convert(values: Tensor, target: Encoding, rounding: Rounding | None = None) -> Tensor:
     if isinstance(values, list | tuple | int | float):
         values = np.asarray(values)
     if target.is_integer and not isinstance(values, QTensor):
         adapter = backends.owner(values)
         if adapter.type_name(values) in ("float64", "int64"):  # float32 would round them
-            return _native(adapter.compile(lambda x: codec.to_integers(adapter, x, target.storage))(_native(values)))
+            exactly = functools.partial(codec.to_integers, adapter, dtype=target.storage, rounding=rounding)
+            return _native(adapter.compile(exactly)(_native(values)))
     data, source = _real_operand(values)
     target.check_shape(tuple(data.shape))
     adapter = backends.owner(data)
     if source == target:
         data = adapter.xp.asarray(data, copy=True)
-    return wrap(_native(_converter(adapter, source, target)(data)), target)
+    return wrap(_native(_converter(adapter, source, target, rounding)(data)), target)
 
 
 def fake_quantize(values: Tensor, encoding: Encoding) -> Array:
@@ -190,10 +192,12 @@ def fake_quantize(values: Tensor, encoding: Encoding) -> Array:
 
 
 @functools.lru_cache(1024)
-def _converter(adapter: Adapter, source: Encoding, target: Encoding) -> Callable[[Array], Array]:
+def _converter(
+    adapter: Adapter, source: Encoding, target: Encoding, rounding: Rounding | None
+) -> Callable[[Array], Array]:
     if source == target and target.is_float:
         return adapter.compile(lambda x: codec.encode(adapter, codec.decode(adapter, x, source), target))
-    return adapter.compile(lambda x: codec.recode(adapter, x, source, target))
+    return adapter.compile(lambda x: codec.recode(adapter, x, source, target, rounding))
 
 
 @functools.lru_cache(1024)

@@ -1,7 +1,11 @@
-"""Plain-text tables."""
+"""Plain text: tables, lists and names."""
 
+import io
 import re
 from collections.abc import Iterable, Sequence
+from typing import Literal
+
+_NEVER_WRAPS = 10**9  # columns
 
 
 def printable(text: object) -> str:
@@ -11,9 +15,19 @@ def printable(text: object) -> str:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Left-aligned columns; right-aligned where the heading starts with '>'."""
-    lines = [[heading.removeprefix(">") for heading in headings], *([printable(cell) for cell in row] for row in rows)]
-    formats = [f"{'>' if h[0] == '>' else '<'}{max(len(line[i]) for line in lines)}" for i, h in enumerate(headings)]
-    return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
+    from rich.console import Console  # here, as most programs print no table, and rich is slow to import
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False)
+    for heading in headings:
+        side: Literal["left", "right"] = "right" if heading.startswith(">") else "left"
+        grid.add_column(Text(heading.removeprefix(">")), justify=side, no_wrap=True)
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    drawn = io.StringIO()
+    Console(file=drawn, width=_NEVER_WRAPS, color_system=None, force_terminal=False, force_jupyter=False).print(grid)
+    return "\n".join(line.rstrip() for line in drawn.getvalue().splitlines())
 
 
 def as_file_name(name: str) -> str:

@@ -2,8 +2,9 @@
 
 from refops import ops, testing
 from refops.arrays.adapter import Adapter
-from refops.comparison import compare, quantization_error
+from refops.comparison import quantization_error
 from refops.errors import RefopsError
+from refops.files.comparing import compare
 from refops.frontends.tflite import load_tflite
 from refops.network import Network, NetworkBuilder, Runner
 from refops.network.handle import TensorHandle

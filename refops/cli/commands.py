@@ -14,9 +14,9 @@ from rich.progress import Progress
 
 import refops
 from refops import writing
-from refops.cli import inputs, outputs
 from refops.comparison.report import Report
 from refops.errors import expect
+from refops.files import outputs, samples
 from refops.frontends.tflite.loader import MAX_TENSOR_ELEMENTS
 from refops.network.runner import release
 from refops.ops.core.call import ARITHMETICS
@@ -96,7 +96,7 @@ def run(
     if raw:
         outputs.check_replaceable(raw)
     network = _load(model, shapes, state, limit)
-    arrays, several = inputs.read(network, paths)
+    arrays, several = samples.read(network, paths)
     if all_tensors:
         computed = [y for layer in network.layers for y in layer.outputs]
         network = network.with_outputs(dict.fromkeys(y.name for y in (*computed, *network.outputs)))
@@ -148,7 +148,7 @@ def compare(
     """Find the first layer where a device's dump goes wrong. Exits with 1 if one does."""
     outputs.check_distinct([html], [model, actual, *paths])
     network = _load(model, shapes, state, limit)
-    arrays, several = inputs.read(network, paths)
+    arrays, several = samples.read(network, paths)
     given = arrays if several else [x[0, ...] for x in arrays]
     report = refops.compare(network, given, actual, arithmetic=arithmetic, steps=steps, rtol=rtol, atol=atol)
     _show(report, as_json, html)
@@ -174,7 +174,7 @@ def noise(
     outputs.check_distinct([html], [model, original or model, *paths])
     network = _load(model, shapes, state, limit)
     reference = _load(original, shapes, state, limit) if original else against
-    arrays, _ = inputs.read(network, paths)
+    arrays, _ = samples.read(network, paths)
     _show(refops.quantization_error(network, arrays, against=reference, arithmetic=arithmetic), as_json, html)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refops import text, writing
+from refops import text
 from refops.arrays import backends
 from refops.arrays.adapter import Array
 from refops.comparison import causes
@@ -168,7 +168,7 @@ class Comparison(Report):
 def compare(
     network: Network,
     inputs: Sequence[Tensor],
-    actual: Mapping[Any, Tensor] | writing.PathLike,
+    actual: Mapping[Any, Tensor],
     *,
     arithmetic: str = "armnn",
     steps: int | None = None,

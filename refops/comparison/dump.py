@@ -4,19 +4,26 @@ import collections
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from refops import text, writing
+from refops import text
 from refops.arrays import backends
 from refops.arrays.adapter import Array
 from refops.errors import RefopsError, blame, expect, refusal
-from refops.files import reading
 from refops.network import NamedTensor, Network
 from refops.storage import QTensor, Tensor, TensorInfo
 from refops.storage.tensor import stored_values, with_sample_axis
+
+
+class Raw(NamedTuple):
+    """A file's bytes, whose type and shape only the model knows."""
+
+    data: Array
+
+    def view(self, info: TensorInfo) -> Array:
+        return self.data != 0 if info.dtype == bool else self.data.view(info.dtype)
 
 
 def sample_arrays(network: Network, inputs: Sequence[Tensor]) -> tuple[list[Array], bool]:
@@ -37,10 +44,7 @@ class Dump:
     unmatched: tuple[str, ...]
 
     @classmethod
-    def read(cls, network: Network, actual: Mapping[Any, Tensor] | writing.PathLike, samples: int) -> Self:
-        if not isinstance(actual, Mapping):
-            expect(isinstance(actual, str | Path), "actual", type(actual), "a dict of tensors, or a dump's path")
-            actual = reading.read_dump(Path(actual))
+    def read(cls, network: Network, actual: Mapping[Any, Tensor], samples: int) -> Self:
         names, constants = _names(network), network.constants
         values, unmatched = {}, []
         for key in actual:
@@ -71,10 +75,10 @@ def _names(network: Network) -> dict[Any, NamedTensor]:
     return {**in_files, **{x.index: x for x in tensors if x.index is not None}, **network.tensors}
 
 
-def _as_stored(tensor: Tensor | reading.Raw, info: TensorInfo, samples: int) -> Array:
+def _as_stored(tensor: Tensor | Raw, info: TensorInfo, samples: int) -> Array:
     """Any shape of the right size will do, as devices often drop or reorder axes."""
     whole = f"{info}{f', for {samples} samples' * (samples > 1)}"
-    if isinstance(tensor, reading.Raw):
+    if isinstance(tensor, Raw):
         size = samples * info.nbytes
         expect(len(tensor.data) == size, "its size", f"{len(tensor.data)} bytes", f"{size}: {whole}")
         return tensor.view(info).reshape(samples, *info.shape)

@@ -8,26 +8,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from refops.arrays.adapter import Array
+from refops.comparison.dump import Raw
 from refops.errors import RefopsError, expect
-from refops.storage import TensorInfo
 
 MANIFEST = "manifest.json"
 _SUFFIXES = (".npy", ".bin", ".raw", ".dat")
 _NOT_RAW = (".csv", ".txt", ".json", ".hex", ".png", ".jpg", ".jpeg", ".bmp", ".wav", ".pkl", ".pt", ".tflite")
-
-
-class Raw(NamedTuple):
-    """A file's bytes, whose type and shape only the model knows."""
-
-    data: Array
-
-    def view(self, info: TensorInfo) -> Array:
-        return self.data != 0 if info.dtype == bool else self.data.view(info.dtype)
 
 
 class Entries(Mapping[str, Any]):

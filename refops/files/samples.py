@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from refops.arrays.adapter import Array
+from refops.comparison.dump import Raw
 from refops.errors import blame, expect, refusal
 from refops.files import reading
-from refops.files.reading import Entries, Raw
+from refops.files.reading import Entries
 from refops.network import NamedTensor, Network
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from refops.comparison import causes
 from refops.comparison.causes import Cause
 from refops.comparison.difference import Difference, Tolerance, errors, percent
 from refops.comparison.dump import Dump, sample_arrays
+from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
 from refops.comparison.report import Report
 from refops.errors import expect
 from refops.network import NamedTensor, Network
@@ -154,6 +155,21 @@ class Comparison(Report):
                 lines.append(f"It may lie in any of the {len(x.layers)} layers since the last dumped tensor.")
         return lines + [f"Not in the model, so not compared: {', '.join(self.unmatched)}"] * bool(self.unmatched)
 
+    def charts(self) -> Iterator[Chart]:
+        tensors = list(self.tensors.values())
+        yield ByLayer(
+            heading="Error by layer",
+            caption="Total error includes what a layer inherits. Own error does not.",
+            label="elements that differ (%)",
+            layers=[-1 if x.layer is None else x.layer for x in tensors],
+            total=[100 * x.total.share for x in tensors],
+            own=[100 * x.own.share for x in tensors],
+            as_bars=True,
+            mismatches=[i for i, x in enumerate(tensors) if not x.matches],
+        )
+        for x in self.mismatches[:MOST_DETAILS]:
+            yield _detail(x)
+
     def as_dict(self) -> dict[str, Any]:
         tensors = [
             {"name": x.name, "index": x.tensor.index, "layer": x.layer, "operator": x.operator, "matches": x.matches}
@@ -163,6 +179,24 @@ class Comparison(Report):
         ]
         head = {"arithmetic": self.arithmetic, "first_mismatch": self.first_mismatch, "unmatched": self.unmatched}
         return head | {"tensors": tensors}
+
+
+def _detail(x: TensorComparison) -> Detail:
+    gaps = x.own_errors()
+    finite = np.nan_to_num(gaps, posinf=0, neginf=0)
+    low, high = float(finite.min()), float(finite.max())
+    in_steps = not x.tensor.encoding.is_float
+    bins = np.arange(low - 1.5, high + 2) if in_steps and high - low < 600 else 61
+    counts, edges = np.histogram(finite, bins)
+    return Detail(
+        heading=f"{'Input' if x.layer is None else f'Layer {x.layer}'}: {x.name}",
+        caption=f"{x.own}. Cause: {x.cause or 'not found'}.",
+        counts=counts,
+        edges=edges,
+        histogram_label="actual − expected (steps)" if in_steps else "actual − expected",
+        values=100 * (gaps != 0),
+        map_label="elements that differ (%)",
+    )
 
 
 def compare(

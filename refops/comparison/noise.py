@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
 from refops.comparison.difference import percent
 from refops.comparison.dump import sample_arrays
+from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
 from refops.comparison.report import Report
 from refops.errors import expect
 from refops.network import NamedTensor, Network, NetworkBuilder
@@ -118,6 +119,27 @@ class NoiseReport(Report):
         worst = f"Noisiest: {text.shortened(x.name, 100)} (layer {x.layer}, {x.operator}), at {x.own_snr:.1f} dB."
         head = f"{len(self.layers)} tensors over {self.samples} samples, against {self.reference}."
         return [head, "No layer adds any noise." if x.own_snr == math.inf else worst]
+
+    def charts(self) -> Iterator[Chart]:
+        in_order = sorted(self.layers, key=lambda x: x.layer)
+        yield ByLayer(
+            heading="Error by layer",
+            caption="Lower is noisier. A layer that adds no noise has no point.",
+            label="signal-to-noise ratio (dB)",
+            layers=[x.layer for x in in_order],
+            total=[x.total_snr for x in in_order],
+            own=[x.own_snr for x in in_order],
+        )
+        for x in self.layers[:MOST_DETAILS]:
+            yield Detail(
+                heading=f"Layer {x.layer}: {x.name}",
+                caption=f"{x.operator}, {x.tensor.info}",
+                counts=x.histogram,
+                edges=BINS,
+                histogram_label="own error (steps; the ends take all beyond)",
+                values=np.sqrt(x.squares / self.samples),
+                map_label="own error (RMS, steps)",
+            )
 
     def as_dict(self) -> dict[str, Any]:
         keys = ("name", "layer", "operator", "own_snr", "total_snr", "saturated", "range_used")

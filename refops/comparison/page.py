@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from importlib import resources
 
 import jinja2
@@ -14,77 +14,52 @@ from matplotlib.ticker import MaxNLocator
 
 from refops import text
 from refops.arrays.adapter import Array
-from refops.comparison.device import Comparison
-from refops.comparison.noise import BINS, NoiseReport
+from refops.comparison.figures import ByLayer, Chart, Detail
 
 _OWN, _TOTAL = "#c2410c", "#a8b5c7"
-_MOST_DETAILS = 3
 
 
-def render(report: Comparison | NoiseReport) -> str:
+def render(
+    title: str, summary: list[str], charts: Iterable[Chart], headings: Sequence[str], rows: list[Sequence[object]]
+) -> str:
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, finalize=text.printable, trim_blocks=True, lstrip_blocks=True)
-    charts = _device_charts(report) if isinstance(report, Comparison) else _noise_charts(report)
-    return environment.from_string(source).render(report=report, charts=list(charts))
+    drawn = []
+    for chart in charts:
+        figure = _by_layer(chart) if isinstance(chart, ByLayer) else _detail(chart)
+        drawn.append((chart.heading, chart.caption, _image(figure)))
+    template = environment.from_string(source)
+    return template.render(title=title, summary=summary, charts=drawn, headings=headings, rows=rows)
 
 
-def _device_charts(report: Comparison) -> Iterator[tuple[str, str, str]]:
-    tensors = list(report.tensors.values())
-    places = [-1 if x.layer is None else x.layer for x in tensors]
-    figure, axes = _by_layer("elements that differ (%)")
-    axes.bar(places, [100 * x.total.share for x in tensors], color=_TOTAL, label="total")
-    axes.bar(places, [100 * x.own.share for x in tensors], 0.5, color=_OWN, label="own")
-    wrong = [(place, 100 * x.own.share) for place, x in zip(places, tensors, strict=True) if not x.matches]
-    if wrong:
-        axes.plot(*zip(*wrong, strict=True), "v", color="black", label="mismatch", clip_on=False)
-    axes.set_ylim(bottom=0)
-    figure.legend(loc="outside right upper", frameon=False)
-    yield "Error by layer", "Total error includes what a layer inherits. Own error does not.", _image(figure)
-    for x in report.mismatches[:_MOST_DETAILS]:
-        errors = np.nan_to_num(x.own_errors(), posinf=0, neginf=0), x.own_errors() != 0
-        figure, left, right = _pair()
-        low, high = float(errors[0].min()), float(errors[0].max())
-        whole = not x.tensor.encoding.is_float and high - low < 600
-        left.hist(errors[0].ravel(), np.arange(low - 1.5, high + 2).tolist() if whole else 61, color=_OWN, log=True)
-        left.set(xlabel="actual − expected" + " (steps)" * (not x.tensor.encoding.is_float), ylabel="elements")
-        left.set_ylim(bottom=0.5)
-        _map(figure, right, 100 * errors[1], "elements that differ (%)")
-        yield (
-            f"{'Input' if x.layer is None else f'Layer {x.layer}'}: {x.name}",
-            f"{x.own}. Cause: {x.cause or 'not found'}.",
-            _image(figure),
-        )
-
-
-def _noise_charts(report: NoiseReport) -> Iterator[tuple[str, str, str]]:
-    layers = sorted(report.layers, key=lambda x: x.layer)
-    figure, axes = _by_layer("signal-to-noise ratio (dB)")
-    for label, color, values in (
-        ("total", _TOTAL, [x.total_snr for x in layers]),
-        ("own", _OWN, [x.own_snr for x in layers]),
-    ):
-        axes.plot([x.layer for x in layers], values, "o-", color=color, label=label)
-    figure.legend(loc="outside right upper", frameon=False)
-    yield "Error by layer", "Lower is noisier. A layer that adds no noise has no point.", _image(figure)
-    for x in report.layers[:_MOST_DETAILS]:
-        figure, left, right = _pair()
-        left.stairs(x.histogram, BINS, fill=True, color=_OWN)
-        left.set(xlabel="own error (steps; the ends take all beyond)", ylabel="elements", yscale="log")
-        left.set_ylim(bottom=0.5)
-        _map(figure, right, np.sqrt(x.squares / report.samples), "own error (RMS, steps)")
-        yield f"Layer {x.layer}: {x.name}", f"{x.operator}, {x.tensor.info}", _image(figure)
-
-
-def _by_layer(label: str) -> tuple[Figure, Axes]:
+def _by_layer(chart: ByLayer) -> Figure:
     figure = Figure((10, 2.6), layout="constrained")
-    axes = figure.add_subplot(xlabel="layer", ylabel=label)
+    axes = figure.add_subplot(xlabel="layer", ylabel=chart.label)
     axes.xaxis.set_major_locator(MaxNLocator(20, integer=True))
-    return figure, axes
+    if chart.as_bars:
+        axes.bar(chart.layers, chart.total, color=_TOTAL, label="total")
+        axes.bar(chart.layers, chart.own, 0.5, color=_OWN, label="own")
+    else:
+        axes.plot(chart.layers, chart.total, "o-", color=_TOTAL, label="total")
+        axes.plot(chart.layers, chart.own, "o-", color=_OWN, label="own")
+    if chart.mismatches:
+        layers = [chart.layers[i] for i in chart.mismatches]
+        heights = [chart.own[i] for i in chart.mismatches]
+        axes.plot(layers, heights, "v", color="black", label="mismatch", clip_on=False)
+    if chart.as_bars:
+        axes.set_ylim(bottom=0)
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
 
 
-def _pair() -> tuple[Figure, Axes, Axes]:
+def _detail(chart: Detail) -> Figure:
     figure = Figure((10, 2.9), layout="constrained")
-    return figure, figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
+    left, right = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
+    left.stairs(chart.counts, chart.edges, fill=True, color=_OWN)
+    left.set(xlabel=chart.histogram_label, ylabel="elements", yscale="log")
+    left.set_ylim(bottom=0.5)
+    _map(figure, right, chart.values, chart.map_label)
+    return figure
 
 
 def _map(figure: Figure, axes: Axes, values: Array, label: str) -> None:

@@ -3,10 +3,11 @@
 import importlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from refops import text, writing
+from refops.comparison.figures import Chart
 from refops.errors import RefopsError
 
 
@@ -24,6 +25,9 @@ class Report:
     def as_dict(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def charts(self) -> Iterator[Chart]:
+        raise NotImplementedError
+
     def __str__(self) -> str:
         rows = ([*row[:-1], text.shortened(str(row[-1]), 40)] for row in self.rows())
         return "\n".join([text.table(self.headings, rows), "", *map(text.printable, self.summary())])
@@ -37,7 +41,7 @@ class Report:
             page = importlib.import_module("refops.comparison.page")
         except ImportError as error:
             raise RefopsError("an HTML report needs refops's [report] extra: pip install jinja2 matplotlib") from error
-        writing.write_text(path, page.render(self))
+        writing.write_text(path, page.render(self.title, self.summary(), self.charts(), self.headings, self.rows()))
 
 
 def _finite(value: Any) -> Any:

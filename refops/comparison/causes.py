@@ -10,6 +10,7 @@ import numpy as np
 from refops import ops
 from refops.arrays import backends
 from refops.arrays.adapter import Array
+from refops.comparison import operators
 from refops.comparison.difference import Difference, Tolerance, errors, is_float
 from refops.errors import RefopsError
 from refops.network import Network
@@ -98,7 +99,7 @@ def from_layers(
     if reproduces(run(operands, "native"), Tolerance()):
         yield Cause("arithmetic", f"another arithmetic: {_NAMES['native']}'s ('native')")
     differs = errors(actual, expected) != 0
-    interior = differs[call.op.interior(call)]
+    interior = differs[operators.interior(part.layers[-1])]
     # A few differences could all fall on a wide border by chance.
     if not interior.any() and (1 - interior.size / differs.size) ** np.count_nonzero(differs) < 0.05:
         yield Cause("border", "the differences lie only at the padded border")

@@ -10,6 +10,7 @@ import numpy as np
 
 from refops import ops
 from refops.arrays.adapter import Array
+from refops.comparison import operators
 from refops.errors import expect
 from refops.network import Layer
 
@@ -89,7 +90,7 @@ class Tolerance:
     def promised(cls, layers: Sequence[Layer], dtype: Any, arithmetic: str) -> Self:
         """What refops promises for the result of some layers."""
         rtol = {"float16": 2e-3, "bfloat16": 2**-7}.get(dtype.name, 1e-5)
-        inexact = [layer.op for layer in layers if layer.op.uses_libm or (layer.activation or layer.op).uses_libm]
+        inexact = [layer.op for layer in layers if operators.uses_libm(layer)]
         steps = int(bool(layers) and layers[-1].call.to.is_quantized)
         if arithmetic != "armnn":
             # Their float sums run in another order, so an error is in proportion to the largest terms.

@@ -1,1 +1,1 @@
-"""Model files, as networks. Each format has a folder, and what the formats share lies beside them."""
+"""Reading models. Each format has a folder, and the modules here are what they share."""

@@ -4,7 +4,6 @@ import functools
 import inspect
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import flatbuffers
@@ -12,48 +11,12 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers
 
-from refops.arrays.adapter import Array, Shape
+from refops.arrays.adapter import Array
 from refops.errors import RefopsError, expect
+from refops.frontends.tflite.file import FileModel, FileOperator, FileTensor
 
 DETECTION = "TFLite_Detection_PostProcess"
 MOST_AXES = 16
-
-
-@dataclass(frozen=True)
-class FileTensor:
-    name: str
-    type: str
-    shape: Shape
-    signature: Shape
-    """The shape with -1 for each dynamic size; may be empty."""
-    data: Array | None
-    """A constant's bytes."""
-    scales: Array
-    offsets: Array
-    axis: int
-    is_variable: bool
-    unsupported: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class FileOperator:
-    kind: str
-    inputs: tuple[int, ...]
-    """-1 stands for an operand that is left out."""
-    outputs: tuple[int, ...]
-    intermediates: tuple[int, ...]
-    options: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class FileModel:
-    """The first subgraph."""
-
-    tensors: list[FileTensor]
-    operators: list[FileOperator]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    size: int
 
 
 def read(content: bytes) -> FileModel:
@@ -94,9 +57,9 @@ class _Reader:
         return map(getattr(owner, field), range(count))
 
     def vector(self, owner: Any, field: str) -> Array:
-        values = (
-            getattr(owner, f"{field}AsNumpy")() if owner and getattr(owner, f"{field}Length")() else np.zeros(0, int)
-        )
+        if not owner or not getattr(owner, f"{field}Length")():
+            return np.zeros(0, int)
+        values = getattr(owner, f"{field}AsNumpy")()
         self.spend(len(values))
         return values
 

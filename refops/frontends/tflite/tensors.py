@@ -1,16 +1,12 @@
 """What a file's tensors mean: their encodings, and their values if they are constants."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from refops.arrays.adapter import Array
 from refops.errors import RefopsError, expect
+from refops.frontends.tflite.file import FileTensor
 from refops.storage import Encoding, Tensor, TensorInfo
 from refops.storage.tensor import wrap
-
-if TYPE_CHECKING:
-    from refops.frontends.tflite.reader import FileTensor
 
 _TYPES = {
     "FLOAT32": "float32", "FLOAT16": "float16", "BFLOAT16": "bfloat16", "INT32": "int32", "INT64": "int64",
@@ -18,11 +14,14 @@ _TYPES = {
 }  # fmt: skip
 
 
-def unsupported(tensor: "FileTensor") -> list[str]:
-    return [*[f"of type {tensor.type}"] * (tensor.type not in _TYPES), *tensor.unsupported]
+def unsupported(tensor: FileTensor) -> list[str]:
+    """What the tensor is that cannot be loaded."""
+    if tensor.type not in _TYPES:
+        return [f"of type {tensor.type}", *tensor.unsupported]
+    return list(tensor.unsupported)
 
 
-def encoding_of(tensor: "FileTensor", *, scaled: bool = True) -> Encoding:
+def encoding_of(tensor: FileTensor, *, scaled: bool = True) -> Encoding:
     """`scaled` is false for integers that are shapes or positions, whatever scale the file gives them."""
     if unsupported(tensor):
         raise RefopsError(f"tensor {tensor.name!r} is {' and '.join(unsupported(tensor))}")
@@ -42,7 +41,7 @@ def encoding_of(tensor: "FileTensor", *, scaled: bool = True) -> Encoding:
     return Encoding("qsymm_s8" if dtype == "qasymm_s8" and not offsets[0] else dtype, scales, offsets[0], axis)
 
 
-def value_of(tensor: "FileTensor", *, scaled: bool = True) -> Tensor:
+def value_of(tensor: FileTensor, *, scaled: bool = True) -> Tensor:
     info = TensorInfo(tensor.shape, encoding_of(tensor, scaled=scaled))
     raw = np.zeros(0, np.uint8) if tensor.data is None else tensor.data
     expect(len(raw) == info.nbytes, f"the size of {tensor.name!r}", f"{len(raw)} bytes", f"{info.nbytes}, for {info}")
@@ -56,6 +55,6 @@ def value_of(tensor: "FileTensor", *, scaled: bool = True) -> Tensor:
     return wrap(data, info.encoding)
 
 
-def _dead(tensor: "FileTensor") -> Array:
+def _dead(tensor: FileTensor) -> Array:
     """Channels whose scale is zero, or as good as. Their values are zero under any scale that replaces it."""
     return abs(tensor.scales) < np.finfo(np.float32).tiny

@@ -4,6 +4,7 @@ from typing import Any
 
 from refops import ops
 from refops.errors import expect
+from refops.frontends.assembly import Value
 from refops.frontends.tflite.node import Node, builtin
 from refops.ops.lstm import GATES
 from refops.storage import Encoding
@@ -25,7 +26,7 @@ def _detection(node: Node) -> None:
     node.emit(op, *node.inputs())
 
 
-_STEP = 4096  # a time step takes about as long as this many elements
+_OUTPUT_STATE, _CELL_STATE = 18, 19
 _LSTM_SLOTS = {
     **{f"input_to_{gate}": 1 + i for i, gate in enumerate(GATES)},
     **{f"recurrent_to_{gate}": 5 + i for i, gate in enumerate(GATES)},
@@ -52,20 +53,34 @@ def _lstm(node: Node) -> None:
         time_major=get("TimeMajor", False),
         **_intermediates(node),
     )
-    weights = {name: node.input(slot, scaled=True) for name, slot in _LSTM_SLOTS.items() if node.has(slot)}
-    weights = {name: w for name, w in weights.items() if 0 not in w.shape}  # another way to leave one out
-    for name in weights.keys() & {f"{gate}_bias" for gate in GATES}:
-        weights[name] = node.bias(_LSTM_SLOTS[name], x, weights.get(f"input_to_{name.removesuffix('_bias')}", x))
-    batch, (units, outputs) = node.shape(0, 3)[op.time_major], node.shape(_LSTM_SLOTS["recurrent_to_output"], 2)
-    steps, most = node.shape(0)[not op.time_major], node.loader.limit // _STEP
-    expect(steps <= most, "the number of time steps", steps, f"at most {most}; raise max_tensor_elements to allow more")
-    states = node.state(18, (batch, outputs)), node.state(19, (batch, units))
-    node.emit(op, x, *states, outputs=[node.index(18), node.index(19), node.operator.outputs[0]], **weights)
+    weights = _weights(node, x)
+    if op.time_major:
+        steps, batch, _ = node.shape(0, 3)
+    else:
+        batch, steps, _ = node.shape(0, 3)
+    node.limits.check_steps(steps)
+    units, outputs = node.shape(_LSTM_SLOTS["recurrent_to_output"], 2)
+    states = [node.index(_OUTPUT_STATE), node.index(_CELL_STATE)]
+    output_state = node.subgraph.state(states[0], (batch, outputs))
+    cell_state = node.subgraph.state(states[1], (batch, units))
+    node.emit(op, x, output_state, cell_state, outputs=[*states, node.operator.outputs[0]], **weights)
+
+
+def _weights(node: Node, x: Value) -> dict[str, Any]:
+    weights: dict[str, Any] = {}
+    for name, slot in _LSTM_SLOTS.items():
+        if node.has(slot) and 0 not in node.shape(slot):  # an empty tensor is another way to leave one out
+            weights[name] = node.input(slot, scaled=True)
+    for gate in GATES:
+        bias, matrix = f"{gate}_bias", f"input_to_{gate}"
+        if bias in weights and matrix in weights:
+            weights[bias] = node.bias(_LSTM_SLOTS[bias], x, weights[matrix])
+    return weights
 
 
 def _intermediates(node: Node) -> dict[str, Any]:
     """The encodings of the four gates' sums and of the hidden value, where the file gives them."""
-    tensors = [node.loader.model.tensors[i] for i in node.operator.intermediates]
+    tensors = [node.subgraph.file.tensors[i] for i in node.operator.intermediates]
     scales = [float(tensor.scales[0]) if len(tensor.scales) else 0 for tensor in tensors]
     fields: dict[str, Any] = {}
     if len(scales) == 5 and node.has(_LSTM_SLOTS["forget_norm"]) and all(scales[1:4]):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from refops import ops
-from refops.frontends.tflite.node import Node, builtin, info_of
+from refops.frontends.tflite.node import Node, builtin
 from refops.ops.core.fields import axis_of
 
 _UNARY: dict[str, Any] = {
@@ -61,7 +61,7 @@ def _direct(node: Node) -> None:
 @builtin("ADD", "SUB")
 def _add(node: Node) -> None:
     x, y = node.input(0), node.input(1)
-    shifts = bool(node.options.get("PotScaleInt16")) and info_of(x).encoding.storage == "int16"
+    shifts = bool(node.options.get("PotScaleInt16")) and x.encoding.storage == "int16"
     op = ops.ElementwiseBinary(operation="add" if node.operator.kind == "ADD" else "sub", shift_int16=shifts)
     node.emit(op, x, y, activation=node.activation())
 

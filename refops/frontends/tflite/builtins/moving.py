@@ -8,7 +8,7 @@ import numpy as np
 
 from refops import ops
 from refops.errors import expect
-from refops.frontends.tflite.node import Node, builtin, info_of
+from refops.frontends.tflite.node import Node, builtin
 from refops.ops.core.fields import axis_of
 from refops.storage import QTensor
 
@@ -36,7 +36,7 @@ def _move(node: Node) -> None:
 
 @builtin("PAD", "PADV2")
 def _pad(node: Node) -> None:
-    value = node.known(2) if node.has(2) else np.zeros(())
+    value = node.known(2).value if node.has(2) else np.zeros(())
     expect(math.prod(value.shape) == 1, "the shape of the padding value", value.shape, "one element")
     real = float((value.decode() if isinstance(value, QTensor) else value).item())
     node.emit(ops.Pad(padding=node.integers(1, -1, 2), value=real), node.input(0))
@@ -58,8 +58,11 @@ def _reshape(node: Node) -> None:
 @builtin("SQUEEZE")
 def _squeeze(node: Node) -> None:
     shape, listed = node.shape(0), node.options.get("SqueezeDims")
-    axes = {axis_of(a, shape) for a in listed.tolist()} if isinstance(listed, np.ndarray) else set()
-    kept = tuple(n for i, n in enumerate(shape) if (i not in axes if axes else n != 1))
+    if isinstance(listed, np.ndarray) and listed.size:
+        axes = {axis_of(axis, shape) for axis in listed.tolist()}
+    else:
+        axes = {axis for axis, n in enumerate(shape) if n == 1}
+    kept = tuple(n for axis, n in enumerate(shape) if axis not in axes)
     node.emit(ops.Reshape(shape=kept), node.input(0))
 
 
@@ -116,7 +119,8 @@ def _unpack(node: Node) -> None:
 @builtin("SHAPE", "RANK")
 def _describe(node: Node) -> None:
     shape = node.shape(0)
-    node.emit(ops.Cast(), np.array(shape if node.operator.kind == "SHAPE" else len(shape), np.int32))
+    value = np.array(shape if node.operator.kind == "SHAPE" else len(shape), np.int32)
+    node.emit(ops.Cast(), node.constant("value", value))
 
 
 @builtin("FILL")
@@ -127,10 +131,6 @@ def _fill(node: Node) -> None:
 @builtin("SCATTER_ND")
 def _scatter(node: Node) -> None:
     updates = node.input(1)
-    zeros = node.step(ops.Fill(shape=node.integers(2, -1)), to=info_of(updates).encoding)
-    node.emit(
-        ops.ScatterNd(function="max" if info_of(updates).encoding.dtype == "bool" else "add"),
-        zeros,
-        node.input(0),
-        updates,
-    )
+    zeros = node.step(ops.Fill(shape=node.integers(2, -1)), to=updates.encoding)
+    op = ops.ScatterNd(function="max" if updates.encoding.dtype == "bool" else "add")
+    node.emit(op, zeros, node.input(0), updates)

@@ -9,6 +9,8 @@ from refops.errors import expect
 from refops.frontends.tflite.node import Node, builtin
 from refops.ops.core.window import Padding, Window
 
+_SAME, _VALID = 0, 1
+
 
 def _positive(node: Node, pattern: str, axes: str, default: int = 0) -> Any:
     values = tuple(node.options.get(pattern.format(axis), default) for axis in axes.split())
@@ -18,21 +20,22 @@ def _positive(node: Node, pattern: str, axes: str, default: int = 0) -> Any:
 
 def _padding(node: Node, sizes: Shape, spans: Shape, stride: Shape) -> Padding:
     """SAME gives ceil(n / stride) outputs, with the smaller half of the padding first."""
-    code = node.options.get("Padding", 0)
-    expect(code in (0, 1), "the option Padding", code, "SAME or VALID")
-    totals = [
-        max(0, (math.ceil(n / t) - 1) * t + k - n) * (code == 0) for n, k, t in zip(sizes, spans, stride, strict=True)
-    ]
-    return tuple((total // 2, total - total // 2) for total in totals)
+    code = node.options.get("Padding", _SAME)
+    expect(code in (_SAME, _VALID), "the option Padding", code, "SAME or VALID")
+    padding = []
+    for size, span, step in zip(sizes, spans, stride, strict=True):
+        outputs = math.ceil(size / step)
+        total = max(0, (outputs - 1) * step + span - size) if code == _SAME else 0
+        padding.append((total // 2, total - total // 2))
+    return tuple(padding)
 
 
 def _sliding(node: Node, size: Shape, axes: str) -> dict[str, Any]:
     x = node.shape(0, len(size) + 2)
     stride, dilation = _positive(node, "Stride{}", axes), _positive(node, "Dilation{}Factor", axes, 1)
     padding = _padding(node, x[1:-1], Window.of(size, dilation=dilation).spans, stride)
-    node.loader.check_size(
-        "the padded input", (x[0], *(n + sum(p) for n, p in zip(x[1:], padding, strict=False)), x[-1])
-    )
+    padded = [n + sum(pair) for n, pair in zip(x[1:-1], padding, strict=True)]
+    node.limits.check_shape("the padded input", (x[0], *padded, x[-1]))
     return {"stride": stride, "dilation": dilation, "padding": padding}
 
 
@@ -60,11 +63,11 @@ def _convolution_3d(node: Node) -> None:
 
 @builtin("TRANSPOSE_CONV")
 def _transposed(node: Node) -> None:
-    shape = node.declared_shape() if node.index(0) in node.loader.model.inputs else node.integers(0, 4)
+    shape = node.declared_shape() if node.index(0) in node.subgraph.file.inputs else node.integers(0, 4)
     expect(len(shape) == 4, "the output's shape", shape, "rank 4")
     stride, x, weights = _positive(node, "Stride{}", "H W"), node.shape(2, 4), node.shape(1, 4)
     spread = (n * t + k for n, t, k in zip(x[1:3], stride, weights[1:3], strict=True))
-    node.loader.check_size("the uncropped output", (x[0], *spread, weights[0]))
+    node.limits.check_shape("the uncropped output", (x[0], *spread, weights[0]))
     padding: Any = _padding(node, shape[1:3], weights[1:3], stride)
     op = ops.TransposeConvolution2d(stride=stride, padding=padding, output_size=(shape[1], shape[2]), layout="NHWC")
     _weighted(node, op, x_slot=2, bias_slot=3)
@@ -72,11 +75,9 @@ def _transposed(node: Node) -> None:
 
 @builtin("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def _pooling(node: Node) -> None:
-    sizes, size, stride = (
-        node.shape(0, 4)[1:3],
-        _positive(node, "Filter{}", "Height Width"),
-        _positive(node, "Stride{}", "H W"),
-    )
+    sizes = node.shape(0, 4)[1:3]
+    size = _positive(node, "Filter{}", "Height Width")
+    stride = _positive(node, "Stride{}", "H W")
     declared = _padding(node, sizes, size, stride)
     # Padding beyond the input's own size changes no window's real elements.
     padding: Any = [(min(before, n), min(after, n)) for (before, after), n in zip(declared, sizes, strict=True)]
@@ -101,12 +102,15 @@ def _resize(node: Node) -> None:
 @builtin("FULLY_CONNECTED")
 def _fully_connected(node: Node) -> None:
     node.refuse_option("WeightsFormat", "weights_format (shuffled)")
-    x, weights, shape, (outputs, inputs) = node.input(0), node.input(1), node.shape(0), node.shape(1, 2)
-    op, bias = ops.FullyConnected(transpose_weights=True), node.bias(2, x, weights)
+    x, weights = node.input(0), node.input(1)
+    bias = node.bias(2, x, weights)
+    shape = x.shape
+    outputs, inputs = node.shape(1, 2)
+    op = ops.FullyConnected(transpose_weights=True)
     if len(shape) < 2 or math.prod(shape[1:]) != inputs:
-        x = node.step(ops.Reshape(shape=(-1, inputs)), x)
+        x = node.reshaped(x, (-1, inputs))
     if node.options.get("KeepNumDims") and len(shape) != 2:
-        y = node.step(op, x, weights, bias, to=node.encoding(node.operator.outputs[0]), activation=node.activation())
+        y = node.step(op, x, weights, bias, to=node.output_encoding(), activation=node.activation())
         node.emit(ops.Reshape(shape=(*shape[:-1], outputs)), y)
     else:
         node.emit(op, x, weights, bias, activation=node.activation())

@@ -1,0 +1,34 @@
+"""How much a file may ask for. A small file can describe a huge model."""
+
+import math
+
+from refops.arrays.adapter import Shape
+from refops.errors import expect
+from refops.storage.encoding import is_integer
+
+MAX_TENSOR_ELEMENTS = 2**26
+_ELEMENTS_PER_STEP = 4096  # a time step takes about as long as this many elements
+_ADVICE = "raise max_tensor_elements to allow more"
+
+
+class Limits:
+    """The limits on one file, all of which follow from `max_tensor_elements`."""
+
+    def __init__(self, max_tensor_elements: int, file_size: int) -> None:
+        expect(is_integer(max_tensor_elements), "max_tensor_elements", repr(max_tensor_elements), "an integer")
+        self.elements = max_tensor_elements
+        # Folded constants, and buffers that many tensors share, are held beyond what the file holds.
+        self._spare = 4 * max_tensor_elements + file_size
+
+    def check_shape(self, what: str, shape: Shape) -> None:
+        elements = math.prod(max(n, 1) for n in shape)
+        expect(elements <= self.elements, f"the shape of {what}", shape, f"at most {self.elements} elements; {_ADVICE}")
+
+    def check_steps(self, steps: int) -> None:
+        most = self.elements // _ELEMENTS_PER_STEP
+        expect(steps <= most, "the number of time steps", steps, f"at most {most}; {_ADVICE}")
+
+    def hold(self, elements: int) -> None:
+        """Count a constant that is kept in memory."""
+        self._spare -= elements
+        expect(self._spare >= 0, "the constants' total size", "far beyond the file's", f"less; {_ADVICE}")

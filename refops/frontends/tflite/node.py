@@ -15,7 +15,6 @@ from refops.frontends.tflite.subgraph import Subgraph
 from refops.storage import Encoding, QTensor
 
 _INT32 = 2  # in the schema's TensorType
-_MOST_INTEGERS = 2**16
 _ACTIVATIONS = (
     None,
     ops.Activation(function="relu"),
@@ -57,18 +56,10 @@ class Node:
         return shape
 
     def known(self, slot: int) -> Constant:
-        constant = self.subgraph.assembly.known(self.input(slot))
-        if constant is None:
-            raise refusal(f"input {slot}", "computed while running", "a constant")
-        return constant
+        return self.subgraph.assembly.settled(self.input(slot), f"input {slot}")
 
     def integers(self, slot: int, *shape: int) -> Any:
-        """A constant's integers, as lists of the given shape, where -1 is any length; () gives one integer."""
-        constant = self.known(slot)
-        size, fixed = constant.info.size, math.prod(n for n in shape if n >= 0)
-        fits = size % fixed == 0 and size <= _MOST_INTEGERS if -1 in shape else size == fixed
-        expect(constant.encoding.is_integer and fits, f"input {slot}", constant.info, f"integers of shape {shape}")
-        return constant.data.reshape(shape).tolist()
+        return self.known(slot).integers(f"input {slot}", *shape)
 
     def bias(self, slot: int, x: Value, weights: Value) -> Value | None:
         """An integer bias with no scale of its own has the input's times the weights'."""

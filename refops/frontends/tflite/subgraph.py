@@ -7,25 +7,22 @@ from refops.arrays.adapter import Shape
 from refops.errors import RefopsError
 from refops.frontends.assembly import Assembly, Constant, Value
 from refops.frontends.limits import Limits
+from refops.frontends.listing import AfterProblem, Listing
 from refops.frontends.tflite import tensors
 from refops.frontends.tflite.file import FileModel, FileTensor
 from refops.network.builder import unused
 from refops.storage import Encoding, TensorInfo
 
 
-class AfterProblem(Exception):
-    """A layer cannot be judged, because an earlier one was refused."""
-
-
 class Subgraph:
     """Tensors go by their numbers in the file. With `resized`, the shapes that it declares no longer hold."""
 
-    def __init__(self, file: FileModel, limits: Limits, *, resized: bool, expose_state: bool) -> None:
+    def __init__(self, file: FileModel, limits: Limits, listing: Listing, *, resized: bool, expose_state: bool) -> None:
         self.file = file
         self.resized = resized
         self.expose_state = expose_state
         self.names = _unique_names(file.tensors)
-        self.assembly = Assembly({name: i for i, name in enumerate(self.names)}, limits)
+        self.assembly = Assembly({name: i for i, name in enumerate(self.names)}, limits, listing)
         self.values: dict[int, Value | None] = {}
         """The inputs and the layers' outputs so far. None is the output of a layer that was refused."""
         self.states: list[int] = []

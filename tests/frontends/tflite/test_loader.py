@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refops import Encoding, QTensor, RefopsError, load_tflite
+from refops.frontends.tflite.loader import list_tflite
 from tests.frontends.tflite.test_builtins import CASES
 from tests.support.networks import classifier, classifier_file, samples
 from tests.support.tensors import S8, assert_same, random
@@ -103,9 +104,44 @@ def test_one_error_lists_everything_unsupported():
     for tensor in model.graph.tensors:
         tensor.shape = [2, 2]
     with pytest.raises(
-        RefopsError, match=r"layer 0 .*approximate.*layer 1 .*'Mine'.*WHILE.*sparse.*SIGN_BIT.*COMPLEX64"
+        RefopsError, match=r"(?s)layer 0 .*approximate.*layer 1 .*'Mine'.*WHILE.*sparse.*SIGN_BIT.*COMPLEX64"
     ):
         load_tflite(bytes(model))
+
+
+def test_refusals_are_grouped_by_cause():
+    model = Model()
+    y = model.input(random((2, 2)))
+    for i in range(300):
+        y = model.add("ADD", [y, y], F, fusedActivationFunction=5) if i % 3 else model.add("Mine", [y], F)
+        vars(model.graph.tensors[y]).update(shape=[2, 2], name=f"{'long/' * 99}{i}")
+    with pytest.raises(RefopsError) as error:
+        load_tflite(bytes(model))
+    _, mine, add = str(error.value).splitlines()
+    assert "'Mine') and 99 more" in mine
+    assert "(ADD) and 199 more" in add
+    assert len(str(error.value)) < 500
+
+
+def test_a_model_that_cannot_load_is_listed():
+    model = Model()
+    y = model.add("Mine", [model.add("NEG", [model.input(random((2,)))], F)], F)
+    model.graph.tensors[y].shape = [2]
+    model.add("ABS", [y], F)
+    listing = list_tflite(bytes(model))
+    found = [(entry.kind, bool(entry.causes), entry.layers) for entry in listing.entries]
+    assert found == [("NEG", False, ["t1"]), ("CUSTOM 'Mine'", True, []), ("ABS", False, ["t3"])]
+    assert [layer.name for layer in listing.network.layers] == ["t1", "t3"]
+
+
+def test_float_arithmetic_on_constants_is_left_to_the_arithmetic_but_can_give_a_shape():
+    model = Model()
+    x = model.input(random((2, 3)))
+    sizes = model.add("MUL", [model.add("CAST", [model.add("SHAPE", [x], "int32")], F), np.float32([1.5, 0.75])], F)
+    model.add("RESHAPE", [x, model.add("CAST", [sizes], "int32")], F)
+    network = load_tflite(bytes(model))
+    assert network.outputs[0].shape == (3, 2)
+    assert [layer.op.name for layer in network.layers] == ["Cast", "ElementwiseBinary", "Cast", "Reshape"]
 
 
 def test_a_cycle():

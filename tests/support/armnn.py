@@ -1,6 +1,7 @@
 """Real Arm NN 23.08, through the driver that oracle/setup.sh builds."""
 
 import dataclasses
+import itertools
 import json
 import subprocess
 import tempfile
@@ -37,7 +38,7 @@ class ArmNN:
     def time(self, op, *operands, to=None, repeat=3, **keywords):
         """The median time of one layer in seconds, and its stored outputs."""
         with tempfile.TemporaryDirectory() as folder:
-            files = (Path(folder, str(i)) for i in range(100))
+            files = (Path(folder, str(i)) for i in itertools.count())
 
             def save(x):
                 stored(x).tofile(path := next(files))
@@ -46,11 +47,12 @@ class ArmNN:
             case, outputs = _case(op, operands, to, keywords, save)
             case["outputs"] = [spec | {"file": str(next(files))} for spec in case["outputs"]]
             Path(folder, "case").write_text(json.dumps(case))
-            reply = self._command(*(("time", "--repeat", repeat) if repeat else ("cases",)), Path(folder, "case"))
-            kept = [spec for spec in case["outputs"] if "drop" not in spec]
-            return _seconds(reply), [
-                _array(Path(s["file"]).read_bytes(), y) for s, y in zip(kept, outputs, strict=True)
+            verb = ["time", "--repeat", repeat] if repeat else ["cases"]
+            reply = self._command(*verb, Path(folder, "case"))
+            arrays = [
+                _array(Path(spec["file"]).read_bytes(), y) for spec, y in zip(case["outputs"], outputs, strict=True)
             ]
+            return _seconds(reply), arrays
 
     def model(self, path, inputs, outputs, repeat=0):
         """The median time of one inference in seconds, and the stored outputs."""

@@ -5,9 +5,14 @@ from contextlib import contextmanager
 import jax.monitoring
 
 _seen = []
-jax.monitoring.register_event_duration_secs_listener(
-    lambda event, seconds, **details: _seen.extend([seconds] * event.endswith("backend_compile_duration"))
-)
+
+
+def _listen(event, seconds, **details):
+    if event.endswith("backend_compile_duration"):
+        _seen.append(seconds)
+
+
+jax.monitoring.register_event_duration_secs_listener(_listen)
 
 
 def count():

@@ -77,9 +77,11 @@ def test_an_operator_on_a_sharded_batch(op, weights, kind):
 @pytest.mark.parametrize("operator", [name for name in OPERATORS if "Lstm" in name or name.startswith("Detection")])
 def test_loops_under_shard_map(operator):
     case = cases(operator)[0]
-    xs = jax.tree.map(lambda x: np.stack([x, x]), case.operands[0])
-    results = shard_map(lambda x: case.op(x, *case.operands[1:], to=case.to, **case.keywords))(xs)
-    assert_promise(case.op, [y[1] for y in host(results)], case.expected)
+    pair = [case.shuffled(seed=0, count=1), case]
+    xs = jax.tree.map(lambda *xs: np.stack(xs), *[sample.operands[0] for sample in pair])
+    results = host(shard_map(lambda x: case.op(x, *case.operands[1:], to=case.to, **case.keywords))(xs))
+    for i, sample in enumerate(pair):
+        assert_promise(case.op, [ys[i] for ys in results], sample.expected)
 
 
 def test_other_weights_need_no_compiling():

@@ -15,9 +15,13 @@ from hypothesis.extra import numpy as arrays
 from refops import Encoding, QTensor, RefopsError, TensorInfo, ops
 from tests.support.corpus import OPERATORS, cases
 from tests.support.tensors import S8, U8, assert_same, host, on, random
-from tests.support.tflite_files import stored
+from tests.support.tflite_files import encoding_of, stored
 
 LIBRARIES = pytest.mark.parametrize("xp", [np, jnp, array_api_strict], ids=lambda xp: xp.__name__)
+
+
+def info(x):
+    return TensorInfo(x.shape, encoding_of(x))
 
 
 @LIBRARIES
@@ -32,7 +36,7 @@ def test_floor_div_takes_the_true_quotient(xp):
     x, y = np.float32(np.meshgrid(np.arange(-60, 60) / 2, np.arange(-30, 30) / 10 + 0.1))
     y[y == 0] = 7
     got = host(ops.ElementwiseBinary(operation="floor_div")(xp.asarray(x), xp.asarray(y)))[0]
-    np.testing.assert_array_equal(got, np.floor(np.float64(x) / y).astype(np.float32))
+    assert_same(got, np.floor(np.float64(x) / y).astype(np.float32))
 
 
 @given(arrays.mutually_broadcastable_shapes(num_shapes=2, min_side=0))
@@ -70,19 +74,42 @@ def test_an_empty_axis_gives_the_inferred_shape_or_a_refusal(operator, xp):
         first = case.operands[0]
         for axis in range(first.ndim):
             data = np.take(stored(first), [], axis)
+            x = QTensor(data, first.encoding) if isinstance(first, QTensor) else data
+            operands = [x, *case.operands[1:]]
             try:
-                x = QTensor(data, first.encoding) if isinstance(first, QTensor) else data
-                results = host(case.op(on(xp, x), *case.operands[1:], to=case.to, **case.keywords))
+                results = host(case.op(on(xp, x), *operands[1:], to=case.to, **case.keywords))
             except RefopsError as error:
                 assert "expected" in str(error)
             else:
+                keywords = {name: info(weights) for name, weights in case.keywords.items()}
+                inferred = case.op.infer(*map(info, operands), to=case.to, **keywords)
+                assert [y.shape for y in results] == [y.shape for y in inferred]
                 assert [y.dtype for y in results] == [y.dtype for y in case.expected]
 
 
 @LIBRARIES
+@pytest.mark.parametrize(
+    ("op", "shape"),
+    [
+        (ops.Activation(function="relu"), (2, 0, 3)),
+        (ops.Mean(axis=2), (2, 0)),
+        (ops.Pad(padding=((0, 0), (1, 3), (0, 2))), (2, 4, 5)),
+        (ops.Reduce(operation="sum", axis=1), (2, 3)),
+        (ops.Softmax(), (2, 0, 3)),
+        (ops.Tile(multiples=(2, 2, 3)), (4, 0, 9)),
+        (ops.Transpose(permutation=(1, 2, 0)), (0, 3, 2)),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_an_empty_axis_is_not_always_refused(op, shape, xp):
+    assert_same(op(xp.zeros((2, 0, 3), dtype=xp.float32)), np.zeros(shape, np.float32))
+
+
+@LIBRARIES
 def test_the_mean_of_nothing_is_nan(xp):
-    assert np.isnan(host(ops.Mean(axis=1)(xp.zeros((2, 0), dtype=xp.float32)))[0]).all()
-    assert host(ops.Mean(axis=1)(xp.zeros((2, 0), dtype=xp.float32), to=U8))[0].tolist() == [U8.offset] * 2
+    nothing = xp.zeros((2, 0), dtype=xp.float32)
+    assert_same(ops.Mean(axis=1)(nothing), np.float32([np.nan, np.nan]))
+    assert_same(ops.Mean(axis=1)(nothing, to=U8), np.uint8([U8.offset, U8.offset]))
 
 
 def test_operators_are_values():

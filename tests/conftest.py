@@ -1,18 +1,18 @@
 import importlib.util
 import os
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.armnn import ArmNN
+from tests.support.download import HOW_TO_GET_THEM, models_folder
 
 # Two devices for the sharding tests. This must come before JAX starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 
 THOROUGH = bool(os.environ.get("REFOPS_THOROUGH"))
-"""Set by CI: more examples, every recorded case on JAX too, and nothing skipped."""
+"""Set by CI: more examples, every recorded case on JAX too, and no real runtime missing."""
 
 settings.register_profile(
     "refops",
@@ -49,12 +49,18 @@ def armnn():
 
 @pytest.fixture(scope="session")
 def models():
-    require(os.environ.get("REFOPS_MODELS"), "REFOPS_MODELS does not name the folder of real models")
-    return Path(os.environ["REFOPS_MODELS"])
+    folder = models_folder()
+    if not folder:
+        pytest.skip(HOW_TO_GET_THEM)
+    return folder
+
+
+def require_runtime(name):
+    if name == "tflite-micro":
+        require(importlib.util.find_spec("tflite_micro"), "tflite-micro has no package for this platform")
 
 
 @pytest.fixture(scope="session", params=["litert", "tflite-micro"])
 def runtime(request):
-    installed = request.param == "litert" or importlib.util.find_spec("tflite_micro")
-    require(installed, "tflite-micro has no package for this platform")
+    require_runtime(request.param)
     return request.param

@@ -81,9 +81,9 @@ def test_quickstart(name, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "jax"])
-def test_each_stage_of_the_quickstart_equals_armnn(backend, armnn, models):
+def test_each_stage_of_the_quickstart_equals_armnn(backend, armnn):
     quickstart = example("examples/quickstart.py")
-    x = quickstart["load"](models / "photo.npy")
+    x = quickstart["load"]()[:, 100:323, 200:424]
     for (op, to), (_, y, _) in zip(quickstart["stages"](x), quickstart["run_workloads"](x, backend), strict=True):
         assert_same(host(y), armnn(op, x, to=to))
         x = y

@@ -3,20 +3,41 @@
 import argparse
 import importlib
 import os
+import sys
 from pathlib import Path
 
 from tests.support.armnn import ArmNN
+from tests.support.download import HOW_TO_GET_THEM, models_folder
 
 NAMES = ("models", "workloads", "operators", "interfaces", "pipelines")
+NEED_MODELS = ("models", "interfaces", "pipelines")
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}; all by default")
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}; by default, all that can run")
     parser.add_argument("--only", default="", help="a regular expression for the operators or models to time")
     parser.add_argument("--chart", type=Path, help="where `models` saves its chart")
     options = parser.parse_args()
-    if not {"REFOPS_ARMNN", "REFOPS_MODELS"} <= os.environ.keys() or not set(options.names) <= set(NAMES):
-        parser.error(f"set REFOPS_ARMNN and REFOPS_MODELS, as docs/development.md says, and name any of {NAMES}")
-    options.armnn, options.models = ArmNN(os.environ["REFOPS_ARMNN"]), Path(os.environ["REFOPS_MODELS"])
+    options.models = models_folder()
+    options.armnn = ArmNN(os.environ["REFOPS_ARMNN"]) if os.environ.get("REFOPS_ARMNN") else None
+
+    for name in options.names:
+        if name not in NAMES:
+            parser.error(f"there is no benchmark {name!r}: name any of {', '.join(NAMES)}")
+        if name in NEED_MODELS and not options.models:
+            parser.error(f"{name} cannot run, as {HOW_TO_GET_THEM}")
+    if options.chart and not options.armnn:
+        parser.error("the chart is relative to CpuRef: set REFOPS_ARMNN, as docs/development.md says")
+    if not options.armnn:
+        print("REFOPS_ARMNN is not set: CpuRef is not timed, and a call on NumPy gives its outputs.", file=sys.stderr)
+
     for name in options.names or NAMES:
-        importlib.import_module(f"benchmarks.{name}").main(options)
+        if name in NEED_MODELS and not options.models:
+            print(f"Leaving out {name}, as {HOW_TO_GET_THEM}", file=sys.stderr)
+        else:
+            importlib.import_module(f"benchmarks.{name}").main(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -4,18 +4,18 @@ import re
 
 import numpy as np
 
-from benchmarks.timing import mean, milliseconds, ratio, seconds, table, time_workload, workload
+from benchmarks.subjects import Layer
+from benchmarks.timing import against, mean, ratio, table
 from refops import Encoding, ops
-from tests.support.tensors import S8, S16, random
+from tests.support.tensors import S8, S16, random, variant
 
 F, TO, WIDE = "float32", Encoding("qasymm_s8", 0.021, 4), Encoding("qasymm_s8", 2.0, 4)
 W8, BIAS = Encoding("qasymm_s8", 0.01), Encoding("int32", 3e-4)
 GATES = ("input", "forget", "cell", "output")
-NOT_TIMED_BY_ARMNN = ("BroadcastTo", "ScatterNd", "FakeQuantization")
 
 
 def case(op, *operands, to=TO, constants=0, **keywords):
-    return op, operands, to, constants, keywords
+    return Layer(op, list(operands), to, constants, keywords)
 
 
 def lstm_weights(inputs, units, quantized=False):
@@ -109,33 +109,36 @@ def cases(n, c, layout):
     yield case(ops.Transpose(permutation=(0, 3, 1, 2)), x, to=S8)
 
 
-def measure(options, op, operands, to, constants, keywords):
-    """Seconds on CpuRef, or None, and through a Workload on NumPy and JAX."""
-    works = [workload(op, operands, to, backend, constants, **keywords) for backend in ("numpy", "jax")]
-    if op.name in NOT_TIMED_BY_ARMNN:
-        return None, *(seconds(work.execute, budget=0.15) for work in works)
-    cpuref, expected = options.armnn.time(op, *operands, to=to, **keywords)
-    results = slice(2, 3) if op.name == "UnidirectionalSequenceLstm" else slice(None)  # CpuRef writes no states
-    return cpuref, *(time_workload(work, expected, results, 0.15) for work in works)
+def label(op, layout):
+    name = f"{op.name}({variant(op)})" if variant(op) else op.name
+    return f"{name}, NCHW" if layout == "NCHW" else name
 
 
-def cells(cpuref, *ours):
-    if not cpuref:
-        return "none", *(f"{milliseconds(t)} ms" for t in ours)
-    return milliseconds(cpuref), *(ratio(cpuref / t) for t in ours)
+def worst_speed(times):
+    cpuref, *ours = times
+    return np.inf if cpuref is None else cpuref / max(ours)
+
+
+def summarize(what, times):
+    if not times:
+        return
+    for column, backend in (1, "NumPy"), (2, "JAX"):
+        ratios = [row[0] / row[column] for row in times]
+        print(f"\n{backend}, {what}: geometric mean {ratio(mean(ratios))}, worst {ratio(min(ratios))}.")
 
 
 def main(options):
-    times = []
+    results = []
     for layout in "NHWC", "NCHW":
         for small, large in zip(cases(8, 8, layout), cases(56, 64, layout), strict=True):
-            if re.search(options.only, name := small[0].label + ", NCHW" * (layout == "NCHW")):
-                times.append((name, measure(options, *large), measure(options, *small)))
-    times.sort(key=lambda row: (row[1][0] or np.inf) / max(row[1][1:]))
+            name = label(small.op, layout)
+            if re.search(options.only, name):
+                results.append((name, large.times(options.armnn, budget=0.15), small.times(options.armnn, budget=0.15)))
+    results.sort(key=lambda result: worst_speed(result[1]))
+
     headings = [f"{size} {what}" for size in ("realistic:", "small:") for what in ("CpuRef ms", "NumPy", "JAX")]
-    rows = [(name, *cells(*large), *cells(*small)) for name, large, small in times]
+    rows = [(name, *against(*large), *against(*small)) for name, large, small in results]
     table("Operators against CpuRef, the worst first", ("operator", *headings), rows)
-    for what, least in ("every operator that CpuRef has", 0), ("those on which CpuRef takes over 1 ms", 1e-3):
-        for i, backend in (1, "NumPy"), (2, "JAX"):
-            ratios = [row[0] / row[i] for _, row, _ in times if (row[0] or 0) > least] or [np.nan]
-            print(f"\n{backend}, {what}: geometric mean {ratio(mean(ratios))}, worst {ratio(min(ratios))}.")
+    on_cpuref = [large for _, large, _ in results if large[0] is not None]
+    summarize("every operator that CpuRef has", on_cpuref)
+    summarize("those on which CpuRef takes over 1 ms", [times for times in on_cpuref if times[0] > 1e-3])

@@ -9,14 +9,15 @@ import jax
 from dask.distributed import Client, LocalCluster
 
 import refops
-from benchmarks.interfaces import finished
 from benchmarks.models import SPEED_SET
-from benchmarks.timing import once, ratio, recorded, seconds, table
-from tests.support.tensors import assert_same, host
+from benchmarks.subjects import Model
+from benchmarks.timing import finished, once, ratio, seconds, table
+from tests.support.tensors import assert_same
 
 
 def scaling(options):
-    network, (xs,), outputs = recorded(options.models, SPEED_SET["ResNet"], 2560)
+    model = Model(options, SPEED_SET["ResNet"])
+    network, (xs,) = model.network, model.repeated_inputs(2560)
     for backend in "numpy", "jax":
         run, times, peaks = network.compile(backend), [], []
         for samples in xs[:256], xs:
@@ -25,14 +26,15 @@ def scaling(options):
             ys = run.map(samples)
             peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
             tracemalloc.stop()
-        assert_same(host(ys), outputs("armnn"))
+        assert_same(ys, model.expected("armnn", len(xs)))
         memory = f"host memory {peaks[1]:.1f} MiB against {peaks[0]:.1f} MiB"
         yield f"`map` on {backend}, 2,560 ResNet samples over 256", f"{ratio(times[1] / times[0])} the time; {memory}"
 
 
 def gradients(options):
     for name in "pretrainedResnet_quant", "pretrainedResnet":
-        network, (xs,), _ = recorded(options.models, name, 32)
+        model = Model(options, name)
+        network, (xs,) = model.network, model.repeated_inputs(32)
 
         def loss(parameters, xs, network=network):
             return jax.vmap(lambda x: network.apply(parameters, x, arithmetic="native"))(xs)[..., 0].mean()
@@ -43,7 +45,8 @@ def gradients(options):
 
 
 def cluster(options):
-    network, (xs,), outputs = recorded(options.models, SPEED_SET["ResNet"], 8192)
+    model = Model(options, SPEED_SET["ResNet"])
+    network, (xs,) = model.network, model.repeated_inputs(8192)
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     for workers in 1, 2:
         with (
@@ -52,7 +55,7 @@ def cluster(options):
             warnings.catch_warnings(action="ignore"),
         ):
             ys = network.compile("jax").map(da.from_array(xs, (256, *xs.shape[1:])).persist()).data
-            assert_same([ys.compute()], outputs("armnn"))
+            assert_same(ys.compute(), model.expected("armnn", len(xs)))
             yield (
                 f"Dask, ResNet on JAX, workers of one thread: {workers}",
                 f"{len(xs) / once(ys.compute):.0f} samples/s",
@@ -60,10 +63,11 @@ def cluster(options):
 
 
 def comparing(options):
-    network, (xs,), _ = recorded(options.models, SPEED_SET["MobileNetV2"], 1)
-    trace = seconds(network.trace, xs[0], budget=1)
+    model = Model(options, SPEED_SET["MobileNetV2"])
+    network, (x,) = model.network, model.sample()
+    trace = seconds(network.trace, x, budget=1)
     for arithmetic, what in ("armnn", "a matching dump"), ("litert", "a dump that differs in every layer"):
-        arguments = network, [xs[0]], network.trace(xs[0], arithmetic=arithmetic)
+        arguments = network, [x], network.trace(x, arithmetic=arithmetic)
         assert (refops.compare(*arguments).first_mismatch is None) == (arithmetic == "armnn")
         yield (
             f"`compare` over `trace`, MobileNetV2, {what}",

@@ -5,7 +5,8 @@ import re
 import jax
 import numpy as np
 
-from benchmarks.timing import milliseconds, ratio, seconds, table, time_workload, workload
+from benchmarks.subjects import Layer
+from benchmarks.timing import against, ratio, seconds, table
 from refops import Encoding, ops
 from tests.support.runtimes import LiteRt
 from tests.support.tensors import S8, assert_same, random
@@ -24,19 +25,23 @@ CORE = [
 ]
 
 
+def litert_seconds(kind, constants, x, to):
+    model = one_layer(kind, [x], constants, to)
+    litert = LiteRt(bytes(model))
+    litert(*model.values)
+    return seconds(litert.invoke)
+
+
 def core(options):
     for op, source, to, builtin in CORE:
-        for shape in SHAPES if re.search(options.only, op.name) else []:
+        if not re.search(options.only, op.name):
+            continue
+        name = f"{op.name}, {'float32' if source == 'float32' else 'int8'}"
+        for shape in SHAPES:
             x = random(shape, source)
-            cpuref, expected = options.armnn.time(op, x, to=to, repeat=0 if shape[0] > 1 else 3)
-            ours = [time_workload(workload(op, [x], to, backend), expected) for backend in ("numpy", "jax")]
-            litert = "none"
-            if builtin:
-                model = one_layer(builtin[0], [x], builtin[1], to)
-                (peer := LiteRt(bytes(model)))(*model.values)
-                litert = ratio(seconds(peer.invoke) / ours[1])
-            name = f"{op.name}, {'float32' if source == 'float32' else 'int8'}"
-            yield name, "x".join(map(str, shape)), milliseconds(cpuref), *(ratio(cpuref / t) for t in ours), litert
+            cpuref, on_numpy, on_jax = Layer(op, [x], to).times(options.armnn, repeat=0 if shape[0] > 1 else 3)
+            litert = ratio(litert_seconds(*builtin, x, to) / on_jax) if builtin else "none"
+            yield name, "x".join(map(str, shape)), *against(cpuref, on_numpy, on_jax), litert
 
 
 def bare_quantize(x):
@@ -58,7 +63,8 @@ def overhead(op, x, bare):
         "jax": (seconds(lambda: np.asarray(jitted(on_jax))), seconds(lambda: np.asarray(op(on_jax, to=OTHER).data))),
     }
     for backend, (base, direct) in times.items():
-        execute = seconds(workload(op, [x], OTHER, backend).execute)
+        workload, _ = Layer(op, [x], OTHER).workload(backend)
+        execute = seconds(workload.execute)
         yield op.name, backend, f"{base * 1e6:.1f}", ratio(direct / base), ratio(execute / base)
 
 

@@ -1,0 +1,122 @@
+"""The small models of tests/cases give what the real runtimes gave."""
+
+import pytest
+
+from refops import RefopsError
+from tests.conftest import THOROUGH
+from tests.support.cases import assert_agree, recorded_models
+
+# Each must fail, so a line goes when its case passes.
+NOT_YET = [
+    "equal-or-refused/arg_max_output_type litert",
+    "equal-or-refused/declared_shape_differs tflite-micro",
+    "equal-or-refused/dense_per_channel_zero_point litert",
+    "equal-or-refused/dense_per_channel_zero_point tflite-micro",
+    "equal-or-refused/fused_tanh_float litert",
+    "equal-or-refused/fused_tanh_float tflite-micro",
+    "equal-or-refused/micro_add_int32_relu6 tflite-micro",
+    "equal-or-refused/micro_conv_int16_zero_point tflite-micro",
+    "equal-or-refused/micro_dequantize_per_channel tflite-micro",
+    "equal-or-refused/micro_padv2_int16_scale tflite-micro",
+    "equal-or-refused/options_of_another_operator litert",
+    "equal-or-refused/options_of_another_operator tflite-micro",
+    "equal-or-refused/plain_int8_dequantize litert",
+    "equal-or-refused/plain_int8_dequantize tflite-micro",
+    "equal-or-refused/reshape_int64_operand litert",
+    "equal-or-refused/variable_with_buffer tflite-micro",
+    "equal/add_infinity litert",
+    "equal/add_infinity tflite-micro",
+    "equal/cast_float16 litert",
+    "equal/cast_scaled_int32 litert",
+    "equal/cast_scaled_int32 tflite-micro",
+    "equal/cast_to_uint8 litert",
+    "equal/compare_scale_above_1 litert",
+    "equal/dense_bias_1xN litert",
+    "equal/detection_no_background litert",
+    "equal/dynamic_range_dense litert",
+    "equal/gather_int16_indices litert",
+    "equal/hybrid_uint8 litert",
+    "equal/int16_dense_wraps litert",
+    "equal/int4_dense litert",
+    "equal/int4_dense tflite-micro",
+    "equal/int8_gelu litert",
+    "equal/keras_embedding litert",
+    "equal/masked_softmax litert",
+    "equal/masked_softmax tflite-micro",
+    "equal/mean_no_axis litert",
+    "equal/mean_no_axis tflite-micro",
+    "equal/micro_transposed_int16_no_bias tflite-micro",
+    "equal/nan_arg_max litert",
+    "equal/nan_arg_max tflite-micro",
+    "equal/nan_maximum litert",
+    "equal/nan_maximum tflite-micro",
+    "equal/nan_reduce_max litert",
+    "equal/nan_reduce_max tflite-micro",
+    "equal/nearest_both_options litert",
+    "equal/only_signature_is_second_subgraph litert",
+    "equal/pad_other_encoding litert",
+    "equal/padv2_int64 litert",
+    "equal/plain_int16_add litert",
+    "equal/slice_offset_negative_begin litert",
+    "equal/streaming_convolution litert",
+    "equal/streaming_convolution tflite-micro",
+    "equal/zero_bias_scale_drops_bias litert",
+    "equal/zero_bias_scale_drops_bias tflite-micro",
+    "equal/zero_point_for_each_channel litert",
+    "equal/zero_scale_table litert",
+    "equal/zero_weight_scale_keeps_bias litert",
+    "equal/zero_weight_scale_keeps_bias tflite-micro",
+    "keras/lstm_b1__dynamic litert",
+    "keras/lstm_b1__float litert",
+    "keras/lstm_b1__float tflite-micro",
+    "keras/lstm_unrolled__int16x8 litert",
+    "keras/mobilenetv3_se__dynamic litert",
+    "keras/transformer_b1_tanhgelu__dynamic litert",
+    "keras/transformer_b1_tanhgelu__float litert",
+    "keras/transformer_b1_tanhgelu__int8_intio litert",
+    "earlier-releases/litert_leaky_relu litert-2.3",
+    "earlier-releases/tflite-micro_dense_int8 tflite-micro-2026.02",
+    "earlier-releases/tflite-micro_leaky_relu tflite-micro-2026.02",
+    "equal/dynamic_range_dense xnnpack",
+    "equal/ties_in_each_runtime xnnpack",
+    "keras/lstm_b1__dynamic xnnpack",
+    "keras/lstm_b1__float xnnpack",
+    "keras/lstm_unrolled__int16x8 xnnpack",
+    "keras/lstm_unrolled__int8_intio xnnpack",
+    "keras/mobilenetv3_se__dynamic xnnpack",
+    "keras/mobilenetv3_se__int8_intio xnnpack",
+    "keras/transformer_b1_tanhgelu__dynamic xnnpack",
+    "keras/transformer_b1_tanhgelu__float xnnpack",
+    "keras/transformer_b1_tanhgelu__int8_intio xnnpack",
+    "keras/unet__int16x8 xnnpack",
+    "keras/unet__int8_floatio xnnpack",
+]
+
+MODELS = recorded_models("equal", "keras", "earlier-releases", "equal-or-refused", "runtime-at-fault")
+
+
+def cases():
+    pairs = [(model, arithmetic) for model in MODELS for arithmetic in model.arithmetics]
+    for backend, share in ("numpy", pairs), ("jax", pairs if THOROUGH else pairs[::12]):
+        for model, arithmetic in share:
+            name = f"{model.name} {arithmetic}"
+            marks = pytest.mark.xfail(name in NOT_YET, reason="not built yet", strict=True)
+            yield pytest.param(model, arithmetic, backend, id=f"{name} {backend}", marks=marks)
+
+
+@pytest.mark.parametrize(("model", "arithmetic", "backend"), list(cases()))
+def test_recorded_outputs(model, arithmetic, backend):
+    folder = model.path.parent.name
+    try:
+        got = model.run(backend, arithmetic)
+    except RefopsError:
+        if folder in ("equal-or-refused", "runtime-at-fault"):
+            return
+        raise
+
+    if folder == "runtime-at-fault":
+        # The float kernels, which other tests hold to real Arm NN, give the formula's value.
+        assert_agree(got, model.run("numpy", "armnn"))
+    else:
+        # A dynamic-range layer quantizes floats as it runs, so their last bit can flip a code in many a sample.
+        assert_agree(got, model.recorded(arithmetic), share=0.25 if model.name.endswith("__dynamic") else 1)

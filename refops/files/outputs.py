@@ -17,7 +17,9 @@ from refops.network import NamedTensor
 
 
 def describe(x: NamedTensor) -> dict[str, Any]:
-    fields = {name: getattr(x.encoding, name) for name in ("dtype", "scale", "offset", "axis")}
+    fields = {name: np.asarray(getattr(x.encoding, name)).tolist() for name in ("dtype", "scale", "offset", "axis")}
+    if x.encoding.block:
+        fields["block"] = x.encoding.block
     encoding = fields if x.encoding.is_quantized else {"dtype": x.encoding.dtype}
     return {"name": x.name, "index": x.index, "shape": x.shape, "stored_as": x.encoding.storage, "encoding": encoding}
 

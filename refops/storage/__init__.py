@@ -2,9 +2,10 @@
 
 from refops.arrays import backends
 from refops.storage.encoding import BOOL, FLOAT32, INT32, INT64, Encoding
+from refops.storage.formats import Format
 from refops.storage.rounding import Rounding
 from refops.storage.tensor import QTensor, Tensor, TensorInfo
 
-__all__ = ["BOOL", "FLOAT32", "INT32", "INT64", "Encoding", "QTensor", "Rounding", "Tensor", "TensorInfo"]
+__all__ = ["BOOL", "FLOAT32", "INT32", "INT64", "Encoding", "Format", "QTensor", "Rounding", "Tensor", "TensorInfo"]
 
 backends.load_with("jax")  # which makes QTensor a pytree

@@ -8,10 +8,11 @@ import numpy as np
 
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array
-from refops.storage.encoding import FLOAT32, Encoding
+from refops.storage import small_floats
+from refops.storage.encoding import FLOAT32, LARGEST_OFFSET, Encoding
+from refops.storage.formats import SmallFloat
 from refops.storage.rounding import Rounding, round_whole
 
-_FLOAT16_MAX = 65504.0
 _NO_GRADIENT = (
     "codes are integers, so a gradient through them would be zero: use encoding.fake_quantize(x) in place of to= and "
     "decode(), or net.apply(parameters, x) for a network; or stop the gradient before they are encoded"
@@ -20,39 +21,57 @@ _NO_GRADIENT = (
 
 def decode(adapter: Adapter, data: Array, encoding: Encoding) -> Array:
     """Stored values as float32: (q - offset)·scale."""
-    x = adapter.astype(data, "float32")
     if encoding.scale is None:
-        return x
-    if encoding.offset:
-        x -= float(encoding.offset)
-    x *= _scale(adapter, encoding, x.ndim)
-    return adapter.fence(x, signed_zero=False)
+        return adapter.astype(data, "float32")
+    x = levels(adapter, data, encoding)
+    x *= spread(adapter, encoding.scale, encoding, x)
+    return adapter.fence(x, signed_zero=isinstance(encoding.format, SmallFloat))
+
+
+def levels(adapter: Adapter, codes: Array, encoding: Encoding) -> Array:
+    """Codes as float32 multiples of their scales: q - offset."""
+    if isinstance(encoding.format, SmallFloat):
+        return small_floats.decode(adapter, codes, encoding.format)
+    x = adapter.astype(codes, "float32")
+    if encoding.has_offset:
+        x -= spread(adapter, encoding.offset, encoding, x)
+    return x
 
 
 def encode(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None = None) -> Array:
     """Float32 values as they are stored: clamp(offset + round(x / scale)).
 
-    Without `rounding`, codes take halves away from zero, and plain integers go toward zero.
+    Without `rounding`, integer codes take halves away from zero, small floats to even, and plain integers go
+    toward zero.
     """
     if encoding.scale is None:
         return _encode_plain(adapter, x, encoding, rounding)
-    steps = adapter.divide(adapter.refuse_gradient(x, _NO_GRADIENT), _scale(adapter, encoding, x.ndim))
-    if encoding.dtype in ("int32", "int64"):
-        return to_integers(adapter, steps, encoding.dtype, rounding or "half_away")
-    low, high = encoding.code_range
-    steps = adapter.clip(steps, float(low - encoding.offset), float(high - encoding.offset))
+    format, offset = encoding.format, encoding.offset
+    steps = adapter.divide(adapter.refuse_gradient(x, _NO_GRADIENT), spread(adapter, encoding.scale, encoding, x))
+    if isinstance(format, SmallFloat):
+        return small_floats.encode(adapter, steps, format, rounding or "half_even")
+    if format.kind == "integer":
+        return to_integers(adapter, steps, format.container, rounding or "half_away")
+    if isinstance(offset, int) and format.low <= offset <= format.high:  # then one clamp will do
+        codes = _whole(adapter, adapter.clip(steps, float(format.low - offset), float(format.high - offset)), rounding)
+        if offset:
+            codes += offset
+    else:
+        codes = _whole(adapter, adapter.clip(steps, -2.0 * LARGEST_OFFSET, 2.0 * LARGEST_OFFSET), rounding)
+        codes += offset if isinstance(offset, int) else adapter.astype(spread(adapter, offset, encoding, x), "int32")
+        codes = adapter.clip(codes, format.low, format.high)
+    return adapter.astype(codes, format.container)
+
+
+def _whole(adapter: Adapter, steps: Array, rounding: Rounding | None) -> Array:
+    """Rounded to int32, with NaN as 0."""
     if rounding in (None, "half_away"):
         # trunc(2r) - trunc(r) rounds halves away from zero, and is 0 whatever NaN is cast to.
         codes = adapter.astype(steps + steps, "int32")
         codes -= adapter.astype(steps, "int32")
-    else:
-        whole = round_whole(adapter.xp, steps, rounding)
-        codes = adapter.astype(adapter.xp.where(whole == whole, whole, 0.0), "int32")
-    if encoding.offset:
-        codes += encoding.offset
-    if not low <= encoding.offset <= high:
-        codes = adapter.clip(codes, low, high)
-    return adapter.astype(codes, encoding.storage)
+        return codes
+    whole = round_whole(adapter.xp, steps, rounding)
+    return adapter.astype(adapter.xp.where(whole == whole, whole, 0.0), "int32")
 
 
 def recode(
@@ -100,22 +119,21 @@ def with_gradient(adapter: Adapter, value: Array, like: Array, encoding: Encodin
 
 def saturates(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
     """Where real values round to something beyond the encoding's range."""
+    format = encoding.format
     if encoding.scale is None:
-        return abs(x) > (_FLOAT16_MAX if encoding.dtype == "float16" else math.inf)
-    low, high = (float(end - encoding.offset) for end in encoding.code_range)
-    steps = adapter.divide(x, _scale(adapter, encoding, x.ndim))
-    return (steps <= low - 0.5) | (steps >= high + 0.5)
+        return abs(x) > (format.high if format.name == "float16" else math.inf)
+    offset, margin = spread(adapter, encoding.offset, encoding, x), format.top_step / 2
+    steps = adapter.divide(x, spread(adapter, encoding.scale, encoding, x))
+    return (steps <= format.low - margin - offset) | (steps >= format.high + margin - offset)
 
 
-def _scale(adapter: Adapter, encoding: Encoding, rank: int) -> Array:
-    if encoding.axis is None:
-        return encoding.scale
-    return adapter.from_host(_scales(encoding, rank - 1 - encoding.axis % rank))
-
-
-@functools.lru_cache(1024)
-def _scales(encoding: Encoding, trailing_axes: int) -> Array:
-    return np.array(encoding.scale, np.float32).reshape(-1, *[1] * trailing_axes)
+def spread(adapter: Adapter, numbers: Any, encoding: Encoding, x: Array) -> Array:
+    """The encoding's scales or its offsets, as float32 that broadcasts against `x`."""
+    if isinstance(numbers, int | float):
+        return float(numbers)
+    if isinstance(numbers, np.ndarray):
+        numbers = adapter.from_host(numbers.astype(np.float32, copy=False))
+    return encoding.tiling.spread(adapter, numbers, x.shape)
 
 
 def _encode_plain(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None) -> Array:
@@ -123,7 +141,7 @@ def _encode_plain(adapter: Adapter, x: Array, encoding: Encoding, rounding: Roun
         case "float32":
             return x
         case "float16":
-            return adapter.astype(adapter.clip(x, -_FLOAT16_MAX, _FLOAT16_MAX), "float16")
+            return adapter.astype(adapter.clip(x, encoding.format.low, encoding.format.high), "float16")
         case "bfloat16":
             return adapter.astype(adapter.xp.where(x == x, x, math.nan), "bfloat16")  # one NaN, 0x7FC0
         case "bool":
@@ -134,10 +152,13 @@ def _encode_plain(adapter: Adapter, x: Array, encoding: Encoding, rounding: Roun
 def to_integers(adapter: Adapter, x: Array, dtype: str, rounding: Rounding | None = None) -> Array:
     """Toward zero by default, saturating, with NaN as 0. A bare cast leaves the last two to the processor."""
     xp, limits = adapter.xp, adapter.xp.iinfo(adapter.dtype(dtype))
+    low, high = int(limits.min), int(limits.max)
     if xp.isdtype(x.dtype, "integral"):
-        return adapter.astype(xp.clip(x, int(limits.min), int(limits.max)), dtype)
+        own = xp.iinfo(x.dtype)
+        ends = (xp.asarray(end, dtype=x.dtype) for end in (max(low, int(own.min)), min(high, int(own.max))))
+        return adapter.astype(xp.clip(x, *ends), dtype)
     if rounding:
         x = round_whole(xp, x, rounding)
-    too_high, too_low = x >= -float(limits.min), x < float(limits.min)
+    too_high, too_low = x >= float(high + 1), x < float(low)
     whole = adapter.astype(xp.where(too_high | too_low | (x != x), 0.0, x), dtype)
-    return xp.where(too_high, int(limits.max), xp.where(too_low, int(limits.min), whole))
+    return xp.where(too_high, xp.asarray(high, dtype=whole.dtype), xp.where(too_low, low, whole))

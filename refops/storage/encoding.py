@@ -1,8 +1,8 @@
-"""Encodings: a data type with its scale and offset."""
+"""Encodings: a format with its scales and offsets."""
 
-import functools
 import numbers
-from dataclasses import dataclass, field
+import reprlib
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,108 +10,150 @@ import numpy as np
 from refops.arrays import backends
 from refops.arrays.adapter import Array, Shape
 from refops.errors import RefopsError, expect, refusal
+from refops.storage import calibration
+from refops.storage.formats import FORMATS, Format, format_named
 from refops.storage.rounding import Rounding, check_rounding
+from refops.storage.tiling import Tiling
 
 if TYPE_CHECKING:
     from refops.storage.tensor import Tensor
 
-_QUANTIZED = {"qasymm_u8": "uint8", "qasymm_s8": "int8", "qsymm_s8": "int8", "qsymm_s16": "int16"}
-_PLAIN = ("float32", "float16", "bfloat16", "int32", "int64", "bool")
-_LARGEST_OFFSET = 2**22  # keeps codes less the offset, and twice that, exact in float32
+LARGEST_OFFSET = 2**22  # keeps codes less the offset, and twice that, exact in float32
+_BIASES = (FORMATS["int32"], FORMATS["int64"])
+_SHOWN = 6
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Encoding:
-    """How real values are stored. A quantized code q stands for (q - offset)·scale.
+    """How real values are stored. A code that holds the number q stands for (q - offset)·scale.
 
-    `scale` is rounded to float32. With `axis` it is a sequence, one for each index of that axis.
-    The four `q...` types need a scale; `int32` and `int64` take one when they hold a bias.
+    `scale` is rounded to float32. With `axis` it is an array, with one for each index of that axis. With `block` too,
+    it has the tensor's shape but ⌈n / block⌉ on that axis. `offset` is one integer, or one for each scale.
+    The `q...` types need a scale; the small floats may have one; `int32` and `int64` take one when they hold a bias.
 
     >>> u8 = Encoding("qasymm_u8", scale=0.5, offset=128)
     >>> u8.encode(np.array([-0.25, 1.25, 100.0])).data
     array([127, 131, 255], dtype=uint8)
+    >>> Encoding("qsymm_s4", [[0.5, 2]], axis=1, block=2).encode([[1, 9, 6]]).data
+    array([[2, 7, 3]], dtype=int8)
     """
 
     dtype: str
-    scale: Any  # None, a float or a tuple of them
-    offset: int
+    scale: Any
+    """None, a float, or a read-only array. That is float64 as a float is, so products of scales round alike."""
+    offset: Any
+    """An integer, or a read-only array like the scales if they are not all the same."""
     axis: int | None
-    storage: str = field(compare=False)
+    block: int | None
+    format: Format
+    tiling: Tiling
+    storage: str
     """The name of the array type that holds the values."""
-    _hash: int = field(compare=False)
+    is_quantized: bool
+    """Whether it has a scale. A small float always has: 1, if it was given none."""
+    is_float: bool
+    """Whether the values are plain float32, float16 or bfloat16."""
+    is_integer: bool
+    """Whether the values are plain, unscaled integers."""
+    is_bare: bool
+    """Whether its tensors are arrays with no QTensor. Not 8- and 16-bit integers, which could be taken for codes."""
+    _key: Any
+    _hash: int
 
-    def __init__(self, dtype: str, scale: Any = None, offset: int = 0, axis: int | None = None) -> None:
-        names = (*_PLAIN, *_QUANTIZED)
-        expect(isinstance(dtype, str) and dtype in names, "dtype", repr(dtype), f"one of {', '.join(names)}")
-        expect(is_integer(offset) and abs(int(offset)) <= _LARGEST_OFFSET, "offset", offset, "an integer within ±2^22")
-        expect(axis is None or is_integer(axis), "axis", repr(axis), "an integer or None")
-        if dtype in ("int32", "int64") and isinstance(scale, numbers.Real) and scale == 0:
+    def __init__(
+        self, dtype: str, scale: Any = None, offset: Any = 0, axis: int | None = None, block: int | None = None
+    ) -> None:
+        format, tiling = format_named(dtype), as_tiling(axis, block)
+        if format in _BIASES and isinstance(scale, numbers.Real) and scale == 0:
             scale = None  # Arm NN's way to say unscaled
-        if dtype in _QUANTIZED or (dtype in ("int32", "int64") and scale is not None):
-            scale = _float32_scale(scale, per_axis=axis is not None)
+        if format.kind == "small float" and scale is None and axis is None:
+            scale = 1
+        if format.kind in ("quantized", "small float") or (format in _BIASES and scale is not None):
+            scale = checked_scale(scale, tiling)
         else:
-            expect(scale is None, "scale", scale, f"none for {dtype}")
+            expect(scale is None, "scale", reprlib.repr(scale), f"none for {dtype}")
             expect(axis is None, "axis", axis, "none without scales")
-        if not dtype.startswith("qasymm" if axis is not None else "q"):
-            expect(offset == 0, "offset", offset, f"0 for {'per-axis ' * (axis is not None)}{dtype}")
-        values = (dtype, scale, int(offset), None if axis is None else int(axis))
-        vars(self).update(zip(("dtype", "scale", "offset", "axis"), values, strict=True))
-        vars(self).update(storage=_QUANTIZED.get(dtype, dtype), _hash=hash(values))
+        offset = checked_offset(offset, format, tiling, np.shape(scale))
+        self._fill(format, scale, offset, tiling, (dtype, _comparable(scale), _comparable(offset), tiling))
+
+    @classmethod
+    def unchecked(cls, format: Format, scale: Any, offset: Any, tiling: Tiling) -> Self:
+        """An encoding for the codec alone, equal to no other. Its numbers may be of any library, and traced."""
+        encoding = object.__new__(cls)
+        encoding._fill(format, scale, offset, tiling, object())
+        return encoding
+
+    def _fill(self, format: Format, scale: Any, offset: Any, tiling: Tiling, key: object) -> None:
+        is_integer = scale is None and format.kind == "integer"
+        vars(self).update(
+            dtype=format.name,
+            scale=scale,
+            offset=offset,
+            axis=tiling.axis,
+            block=tiling.block,
+            format=format,
+            tiling=tiling,
+            storage=format.container,
+            is_quantized=scale is not None,
+            is_float=format.kind == "float",
+            is_integer=is_integer,
+            is_bare=scale is None and not (is_integer and format.bits <= 16),
+            _key=key,
+            _hash=hash(key),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Encoding) and self._hash == other._hash and self._key == other._key)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoding, (self.dtype, self.scale, self.offset, self.axis)
+        scale = self.scale if self.axis is None else self.scale.astype(np.float32)
+        return Encoding, (self.dtype, scale, self.offset, self.axis, self.block)
 
     def __repr__(self) -> str:
         parts = [repr(self.dtype)]
-        if self.axis is not None:
-            shown = [str(np.float32(s)) for s in self.scale[:6]] + [f"... {len(self.scale)} in all"] * (
-                len(self.scale) > 6
-            )
-            parts.append(f"scale=[{', '.join(shown)}], axis={self.axis}")
-        elif self.is_quantized:
-            parts.append(f"scale={np.float32(self.scale)!s}")
-        return f"Encoding({', '.join(parts + [f'offset={self.offset}'] * bool(self.offset))})"
+        if self.is_quantized:
+            parts.append(f"scale={_listed(self.scale, np.float32)}")
+        parts += [f"{name}={value}" for name, value in self.tiling._asdict().items() if value is not None]
+        if self.has_offset:
+            parts.append(f"offset={_listed(self.offset, int)}")
+        return f"Encoding({', '.join(parts)})"
 
     def __str__(self) -> str:
         if not self.is_quantized:
             return self.dtype
-        scale = f"{self.scale:.4g}" if self.axis is None else f"{len(self.scale)} scales on axis {self.axis}"
-        return f"{self.dtype}({scale}{f', {self.offset}' * bool(self.offset)})"
+        if self.axis is None:
+            text = f"{self.scale:.4g}"
+        else:
+            counted = "scales" if isinstance(self.offset, int) else "scales and offsets"
+            blocks = f" for blocks of {self.block}" if self.block else ""
+            text = f"{self.scale.size} {counted}{blocks} on axis {self.axis}"
+        if isinstance(self.offset, int) and self.offset:
+            text += f", {self.offset}"
+        return f"{self.dtype}({text})"
 
     @property
-    def is_quantized(self) -> bool:
-        return self.scale is not None
-
-    @property
-    def is_float(self) -> bool:
-        return "float" in self.dtype
-
-    @property
-    def is_integer(self) -> bool:
-        """Whether the values are plain, unscaled integers."""
-        return self.scale is None and self.dtype.startswith("int")
+    def has_offset(self) -> bool:
+        return not isinstance(self.offset, int) or self.offset != 0
 
     @property
     def code_range(self) -> tuple[int, int]:
         """The lowest and the highest stored integer."""
-        return _code_range(self.storage)
+        return self.format.code_range
 
     def check_shape(self, shape: Shape) -> None:
         if self.axis is not None:
-            expect(-len(shape) <= self.axis < len(shape), "the encoding's axis", self.axis, f"an axis of {shape}")
-            expected = f"{shape[self.axis]}, for axis {self.axis} of {shape}"
-            expect(len(self.scale) == shape[self.axis], "the number of scales", len(self.scale), expected)
+            self.tiling.check(self.scale.shape, shape)
 
     def encode(self, values: "Tensor", rounding: Rounding | None = None) -> "Tensor":
-        """Store real values: a QTensor if this encoding is quantized, else a plain array.
+        """Store real values: a plain array if the encoding `is_bare`, else a QTensor.
 
-        Values out of range saturate, and NaN becomes the offset. Without `rounding`, codes take halves away from
-        zero, plain integers go toward zero, and floats round to even.
+        Values out of range saturate, and NaN becomes zero where the format has none. Without `rounding`, integer
+        codes take halves away from zero, plain integers go toward zero, and floats round to even.
         """
-        from refops.storage.tensor import convert
+        from refops.storage.conversion import convert
 
         if rounding is not None:
             check_rounding(rounding)
@@ -121,44 +163,50 @@ class Encoding:
 
     def fake_quantize(self, values: Array) -> Array:
         """`values` encoded and decoded again. The gradient is 1, or 0 where they saturate."""
-        from refops.storage.tensor import fake_quantize
+        from refops.storage.conversion import round_trip
 
-        return fake_quantize(values, self)
+        return round_trip(values, self)
 
     @classmethod
-    def from_range(cls, dtype: str, low: Any, high: Any, axis: int | None = None) -> Self:
-        """The finest encoding that covers `low` to `high`, and holds zero exactly.
+    def from_range(
+        cls,
+        dtype: str,
+        low: Any,
+        high: Any,
+        axis: int | None = None,
+        block: int | None = None,
+        *,
+        power_of_two: bool = False,
+    ) -> Self:
+        """The finest encoding that covers `low` to `high`, and holds zero exactly. They have the scales' shape.
 
-        With `axis`, `low` and `high` are sequences, and the encoding is symmetric.
+        With `power_of_two` the scales are OCP Microscaling's, under which the largest values may saturate.
 
         >>> Encoding.from_range("qasymm_u8", -1.0, 4.1)
         Encoding('qasymm_u8', scale=0.02, offset=50)
         """
-        kinds = _QUANTIZED if axis is None else ("qsymm_s8", "qsymm_s16")
-        expect(dtype in kinds, "dtype", repr(dtype), f"one of {', '.join(kinds)}")
+        format = format_named(dtype)
+        calibration.check_choice(format, power_of_two)
         low, high = np.asarray(low, np.float64), np.asarray(high, np.float64)
-        ordered = low.shape == high.shape and np.all(np.isfinite(low) & np.isfinite(high) & (low <= high))
-        expect(ordered, "the range", f"{low} to {high}", "finite, with low <= high")
-        low, high = np.minimum(low, 0), np.maximum(high, 0)
-        first, last = _code_range(_QUANTIZED[dtype])
-        symmetric = dtype.startswith("qsymm")
-        scale = np.maximum(-low, high) / last if symmetric else (high - low) / (last - first)
-        scale = np.where(scale > 0, np.maximum(scale, np.finfo(np.float32).tiny), 1)
-        return cls(dtype, scale, 0 if symmetric else first + round(float(np.sum(-low / scale))), axis)
+        if low.shape != high.shape or not np.all(np.isfinite(low) & np.isfinite(high) & (low <= high)):
+            raise refusal("the range", f"{low} to {high}", "finite, with low <= high")
+        return cls(dtype, *calibration.covering(backends.HOST, format, low, high, power_of_two), axis, block)
 
     @classmethod
-    def from_data(cls, dtype: str, values: Array, axis: int | None = None) -> Self:
+    def from_data(
+        cls, dtype: str, values: Array, axis: int | None = None, block: int | None = None, *, power_of_two: bool = False
+    ) -> Self:
         """`from_range` over the finite elements of sample data."""
-        values = np.asarray(backends.to_host(values), np.float64)
-        finite = np.isfinite(values)
-        if not finite.any():
+        adapter, tiling = backends.owner(values), as_tiling(axis, block)
+        if not adapter.is_known(values):
+            raise RefopsError("the sample data is traced: use refops.choose_scale, and then refops.fake_quantize")
+        values = adapter.to_host(values)
+        values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
+        if not np.isfinite(values).any():
             raise RefopsError("the sample data has no finite values")
-        others = None
-        if axis is not None:
-            expect(-values.ndim <= axis < values.ndim, "axis", axis, f"an axis of {values.shape}")
-            others = tuple(i for i in range(values.ndim) if i != axis % values.ndim)
-        low, high = values.min(others, where=finite, initial=0), values.max(others, where=finite, initial=0)
-        return cls.from_range(dtype, low, high, axis)
+        tiling.check_axis(values.shape)
+        low, high = calibration.extremes(backends.HOST, values, tiling)
+        return cls.from_range(dtype, low, high, axis, block, power_of_two=power_of_two)
 
 
 def is_integer(value: object) -> bool:
@@ -166,7 +214,7 @@ def is_integer(value: object) -> bool:
 
 
 def as_encoding(value: object, name: str) -> Encoding:
-    """An encoding, or the name of an unquantized type."""
+    """An encoding, or the name of a type that needs no scale."""
     if isinstance(value, Encoding):
         return value
     if isinstance(value, str):
@@ -174,27 +222,86 @@ def as_encoding(value: object, name: str) -> Encoding:
     raise refusal(name, repr(value), "an Encoding")
 
 
-@functools.cache
-def _code_range(storage: str) -> tuple[int, int]:
-    bits = int(storage.removeprefix("u").removeprefix("int"))
-    return (0, 2**bits - 1) if storage.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+def as_tiling(axis: Any, block: Any) -> Tiling:
+    expect(axis is None or is_integer(axis), "axis", repr(axis), "an integer or None")
+    if block is None:
+        return Tiling(None if axis is None else int(axis))
+    expect(is_integer(block) and block > 0, "block", repr(block), "a positive integer or None")
+    expect(axis is not None, "axis", axis, "the one that the blocks lie along")
+    return Tiling(int(axis), int(block))
 
 
-def _float32_scale(scale: Any, *, per_axis: bool) -> Any:
-    expected = "a sequence of numbers, as there is an axis" if per_axis else "one number, as there is no axis"
-    try:
-        values = np.asarray(scale)
-    except (TypeError, ValueError):
-        raise refusal("scale", repr(scale), expected) from None
-    if values.dtype.kind not in "fiu" or values.ndim != per_axis:
-        raise refusal("scale", repr(scale), expected)
+def check_scale_rank(shape: Shape, tiling: Tiling) -> None:
+    if tiling.axis is None:
+        fits, expected = not shape, "one number, as there is no axis"
+    elif tiling.block is None:
+        fits, expected = len(shape) == 1, "a sequence of numbers, as there is an axis and no block"
+    else:
+        fits, expected = -len(shape) <= tiling.axis < len(shape), f"the tensor's rank, with an axis {tiling.axis}"
+    expect(fits, "scale", f"of shape {shape}" if shape else "one number", expected)
+
+
+def checked_scale(scale: Any, tiling: Tiling) -> Any:
+    values = _as_numbers("scale", scale, "float32", "a number, or an array of them")
+    check_scale_rank(values.shape, tiling)
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32)
-    usable = np.isfinite(rounded) & (rounded >= np.finfo(np.float32).tiny)
+    usable = np.isfinite(rounded) & (rounded >= calibration.SMALLEST_SCALE)
     if not usable.all():
         raise refusal("scale", values[~usable][0], "a positive and finite float32, not subnormal")
-    return tuple(rounded.tolist()) if per_axis else float(rounded)
+    return _read_only(rounded, np.float64) if values.ndim else float(rounded)
 
 
-PLAIN = {name: Encoding(name) for name in _PLAIN}
+def takes_offset(format: Format, tiling: Tiling) -> bool:
+    return format.asymmetric or (format.kind == "quantized" and tiling.axis is None)
+
+
+def checked_offset(offset: Any, format: Format, tiling: Tiling, tiles: Shape) -> Any:
+    if type(offset) is int and offset == 0:
+        return 0
+    expected = "an integer within ±2^22"
+    values = _as_numbers("offset", offset, "int64", expected)
+    expect(values.shape in ((), tiles), "the shape of the offsets", values.shape, f"one number, or the scales' {tiles}")
+    beyond = (values < -LARGEST_OFFSET) | (values > LARGEST_OFFSET)
+    if beyond.any():
+        raise refusal("offset", values[beyond][0], expected)
+    if values.any() and not takes_offset(format, tiling):
+        described = format.name if tiling.axis is None else f"per-axis {format.name}"
+        raise refusal("offset", values[values != 0][0], f"0 for {described}")
+    first = int(values.flat[0]) if values.size else 0
+    return first if np.all(values == first) else _read_only(values, np.int32)
+
+
+def _as_numbers(name: str, given: Any, like: str, expected: str) -> Array:
+    """A NumPy array of numbers of the kind of the type `like`, or integers."""
+    if hasattr(given, "shape") and not backends.owner(given).is_known(given):
+        raise refusal(name, "traced", "known numbers; refops.fake_quantize takes traced ones")
+    try:
+        values = backends.to_host(given) if hasattr(given, "shape") else np.asarray(given)
+    except (TypeError, ValueError):
+        raise refusal(name, reprlib.repr(given), expected) from None
+    if values.dtype == bool or (values.size and not np.can_cast(values.dtype, like, "same_kind")):
+        raise refusal(name, reprlib.repr(given), expected)
+    return values if values.dtype.kind in "fiu" else values.astype(like)  # as for the types of ml_dtypes
+
+
+def _read_only(values: Array, dtype: Any) -> Array:
+    return np.frombuffer(values.astype(dtype).tobytes(), dtype).reshape(values.shape)
+
+
+def _comparable(value: Any) -> Any:
+    """An array's shape with the bytes that `_read_only` made it from, which hash and compare in one call."""
+    return (value.shape, value.base.base) if hasattr(value, "shape") else value
+
+
+def _listed(value: Any, kind: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return str(kind(value))
+    shown = [str(kind(item)) for item in value.flat[:_SHOWN]]
+    if value.size > _SHOWN or value.ndim > 1:
+        shown.append(f"... {'x'.join(map(str, value.shape))} in all")
+    return f"[{', '.join(shown)}]"
+
+
+PLAIN = {name: Encoding(name) for name, format in FORMATS.items() if format.kind in ("bool", "integer", "float")}
 FLOAT32, INT32, INT64, BOOL = PLAIN["float32"], PLAIN["int32"], PLAIN["int64"], PLAIN["bool"]

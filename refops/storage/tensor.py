@@ -1,22 +1,25 @@
 """Tensors: descriptions of them, quantized ones, and the rules by which users' arrays become them."""
 
-import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
+import array_api_compat
 import numpy as np
 
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array, Shape
 from refops.errors import RefopsError, blame, expect, refusal
-from refops.storage import codec
-from refops.storage.encoding import FLOAT32, INT32, INT64, PLAIN, Encoding, as_encoding, is_integer
-from refops.storage.rounding import Rounding
+from refops.storage import small_floats
+from refops.storage.encoding import FLOAT32, PLAIN, Encoding, as_encoding, is_integer
+from refops.storage.formats import FORMATS, Format, SmallFloat
 
 Tensor: TypeAlias = Any
-"""A plain array where unquantized, else a QTensor."""
+"""A plain array where the encoding `is_bare`, else a QTensor."""
+
+_NARROW_INTEGERS = {"int2": (-2, 1), "uint2": (0, 3), "int4": (-8, 7), "uint4": (0, 15)}
+_SMALL_FLOATS = {name: Encoding(name) for name, format in FORMATS.items() if isinstance(format, SmallFloat)}
 
 
 @dataclass(frozen=True, init=False)
@@ -65,16 +68,20 @@ class TensorInfo:
         if name != encoding.storage:
             if (name, encoding.dtype) == ("float64", "float32"):
                 data = _round_to_float32(adapter, data)
+            elif _holds_codes_of(name, encoding.format):
+                data = _narrow_codes(adapter, data, encoding.format)
             elif encoding.storage != "int64" or data.dtype != adapter.dtype("int64"):
                 advice = "quantize real values" if encoding.is_quantized else "convert it"
                 raise refusal("the type", name, f"{encoding.storage}: {advice} with {encoding!r}.encode(x)")
         if data.shape[samples:] != self.shape or len(data.shape) < samples:
             raise refusal("the shape", tuple(data.shape), f"{self.shape}{' after an axis of samples' * samples}")
-        return _native(data)
+        if not encoding.format.fills_container:
+            _check_codes(adapter, data, encoding.format)
+        return native(data)
 
 
 class QTensor:
-    """Stored integers, of any array library, with the encoding that gives them meaning.
+    """Stored codes, of any array library, with the encoding that gives them meaning.
 
     >>> QTensor(np.array([0, 130], np.uint8), Encoding("qasymm_u8", scale=0.5, offset=128)).decode()
     array([-64.,   1.], dtype=float32)
@@ -87,8 +94,8 @@ class QTensor:
 
     def __new__(cls, data: Array, encoding: Encoding) -> Self:
         with blame("QTensor"):
-            quantized = isinstance(encoding, Encoding) and encoding.is_quantized
-            expect(quantized, "encoding", repr(encoding), "a quantized Encoding; other tensors are plain arrays")
+            if not isinstance(encoding, Encoding) or encoding.is_bare:
+                raise refusal("encoding", repr(encoding), "a quantized Encoding; other tensors are plain arrays")
             backends.owner(data)
             return cls.unflatten(encoding, (TensorInfo(data.shape, encoding).stored(data),))
 
@@ -133,11 +140,11 @@ class QTensor:
 
     def decode(self) -> Array:
         """The real values, as float32."""
-        return convert(self, FLOAT32)
+        return FLOAT32.encode(self)
 
 
 def wrap(data: Array, encoding: Encoding) -> Tensor:
-    return data if encoding.scale is None else QTensor.unflatten(encoding, (data,))
+    return data if encoding.is_bare else QTensor.unflatten(encoding, (data,))
 
 
 def unwrap(tensor: Tensor) -> tuple[Array, Encoding]:
@@ -146,14 +153,18 @@ def unwrap(tensor: Tensor) -> tuple[Array, Encoding]:
         return tensor.data, tensor.encoding
     adapter = backends.owner(tensor)
     name = adapter.type_name(tensor)
-    if name in PLAIN:
-        return _native(tensor), PLAIN[name]
+    encoding = PLAIN.get(name)
+    if encoding is not None and encoding.is_bare:
+        return native(tensor), encoding
     if name == "float64":
-        return _round_to_float32(adapter, _native(tensor)), FLOAT32
-    if name in ("uint8", "int8", "int16"):
+        return _round_to_float32(adapter, native(tensor)), FLOAT32
+    if name in _SMALL_FLOATS:
+        return _narrow_codes(adapter, native(tensor), FORMATS[name]), _SMALL_FLOATS[name]
+    if name in PLAIN or name in _NARROW_INTEGERS:
         raise RefopsError(
             f"got a plain {name} array, whose scale is unknown: "
             "wrap it as refops.QTensor(data, refops.Encoding(dtype, scale, offset))"
+            + (f", or with refops.Encoding({name!r}) for plain integers" if name in PLAIN else "")
         )
     raise refusal("the type", name, f"one of {', '.join(PLAIN)}")
 
@@ -164,56 +175,34 @@ def stored_values(tensor: Tensor) -> Array:
 
 def with_sample_axis(encoding: Encoding) -> Encoding:
     """The encoding of several such tensors, stacked."""
-    if encoding.axis is None or encoding.axis < 0:
+    if encoding.axis is None:
         return encoding
-    return Encoding(encoding.dtype, encoding.scale, encoding.offset, encoding.axis + 1)
+    axis = encoding.axis if encoding.axis < 0 else encoding.axis + 1
+    scale, offset = encoding.scale, encoding.offset
+    if encoding.block:
+        scale, offset = scale[None], offset if isinstance(offset, int) else offset[None]
+    return Encoding(encoding.dtype, scale, offset, axis, encoding.block)
 
 
-def convert(values: Tensor, target: Encoding, rounding: Rounding | None = None) -> Tensor:
-    if isinstance(values, list | tuple | int | float):
-        values = np.asarray(values)
-    if target.is_integer and not isinstance(values, QTensor):
-        adapter = backends.owner(values)
-        if adapter.type_name(values) in ("float64", "int64"):  # float32 would round them
-            exactly = functools.partial(codec.to_integers, adapter, dtype=target.storage, rounding=rounding)
-            return _native(adapter.compile(exactly)(_native(values)))
-    data, source = _real_operand(values)
-    target.check_shape(tuple(data.shape))
-    adapter = backends.owner(data)
-    if source == target:
-        data = adapter.xp.asarray(data, copy=True)
-    return wrap(_native(_converter(adapter, source, target, rounding)(data)), target)
+def _holds_codes_of(name: str, format: Format) -> bool:
+    """Whether `name` is the type that ml_dtypes has for the format, such as int4 or float8_e5m2."""
+    return name == format.name or _NARROW_INTEGERS.get(name) == (format.low, format.high)
 
 
-def fake_quantize(values: Tensor, encoding: Encoding) -> Array:
-    x = convert(values, FLOAT32)
-    encoding.check_shape(tuple(x.shape))
-    return _native(_fake_quantizer(backends.owner(x), encoding)(x))
+def _narrow_codes(adapter: Adapter, x: Array, format: Format) -> Array:
+    """An array of such a type, in the format's container."""
+    if not isinstance(format, SmallFloat):
+        return adapter.astype(x, format.container)
+    if format.fills_container:
+        return x.view(adapter.dtype("uint8"))
+    return small_floats.encode(adapter, adapter.astype(x, "float32"), format, "half_even")
 
 
-@functools.lru_cache(1024)
-def _converter(
-    adapter: Adapter, source: Encoding, target: Encoding, rounding: Rounding | None
-) -> Callable[[Array], Array]:
-    if source == target and target.is_float:
-        return adapter.compile(lambda x: codec.encode(adapter, codec.decode(adapter, x, source), target))
-    return adapter.compile(lambda x: codec.recode(adapter, x, source, target, rounding))
-
-
-@functools.lru_cache(1024)
-def _fake_quantizer(adapter: Adapter, encoding: Encoding) -> Callable[[Array], Array]:
-    return adapter.compile(lambda x: codec.straight_through(adapter, x, encoding))
-
-
-def _real_operand(values: Tensor) -> tuple[Array, Encoding]:
-    """As `unwrap`, but any numbers will do: they are the values themselves, not codes."""
-    if not isinstance(values, QTensor):
-        adapter = backends.owner(values)
-        if adapter.type_name(values) in ("uint8", "int8", "int16", "uint16"):
-            return adapter.astype(values, "int32"), INT32
-        if adapter.type_name(values) == "uint32":
-            return adapter.astype(values, "int64"), INT64
-    return unwrap(values)
+def _check_codes(adapter: Adapter, codes: Array, format: Format) -> None:
+    if adapter.is_known(codes) and not array_api_compat.is_dask_array(codes) and 0 not in codes.shape:
+        low, high = format.code_range
+        for code in int(adapter.xp.min(codes)), int(adapter.xp.max(codes)):
+            expect(low <= code <= high, "a code", code, f"{low} to {high}, for {format.name}")
 
 
 def _round_to_float32(adapter: Adapter, x: Array) -> Array:
@@ -221,7 +210,7 @@ def _round_to_float32(adapter: Adapter, x: Array) -> Array:
         return adapter.astype(x, "float32")
 
 
-def _native(x: Array) -> Array:
+def native(x: Array) -> Array:
     """NumPy's scalars, subclasses and foreign byte orders as ordinary arrays."""
     if (type(x) is np.ndarray and x.dtype.isnative) or not isinstance(x, np.ndarray | np.generic):
         return x

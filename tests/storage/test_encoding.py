@@ -84,7 +84,7 @@ def test_encodings_are_values():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Encoding("uint8"), "dtype is 'uint8', expected one of"),
+        (lambda: Encoding("uint9"), "dtype is 'uint9', expected one of"),
         (lambda: Encoding("qasymm_u8"), "scale is None"),
         *((lambda s=s: Encoding("qasymm_u8", s), "scale is") for s in (0, -1, math.nan, math.inf, 1e-50, "1")),
         (lambda: Encoding("float32", 1.0), "expected none for float32"),

@@ -88,7 +88,7 @@ def _spec(info):
     encoding = info.encoding
     spec = {"dtype": encoding.dtype, "shape": info.shape or (1,)}
     if encoding.is_quantized:
-        spec |= {"scale": encoding.scale, "offset": encoding.offset}
+        spec |= {"scale": np.asarray(encoding.scale).tolist(), "offset": encoding.offset}
     return spec if encoding.axis is None else spec | {"axis": encoding.axis}
 
 

@@ -1,0 +1,114 @@
+"""Users' arrays and tensors, brought to an encoding: compiled once, or in pieces where that saves memory."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refops.arrays import backends
+from refops.arrays.adapter import Adapter, Array
+from refops.storage import codec
+from refops.storage.encoding import FLOAT32, PLAIN, Encoding
+from refops.storage.formats import Format
+from refops.storage.rounding import Rounding
+from refops.storage.tensor import QTensor, Tensor, native, unwrap, wrap
+from refops.storage.tiling import Piece, Tiling, pieces
+
+_PIECE = 2**16  # elements; the few arrays of this size that are alive at once stay in a core's cache
+_Layout = Encoding | tuple[Format, Tiling, bool]
+
+
+def convert(values: Tensor, target: Encoding, rounding: Rounding | None = None) -> Tensor:
+    data, source = real_operand(values)
+    target.check_shape(tuple(data.shape))
+    adapter = backends.owner(data)
+    if source == target and not target.is_float and adapter.type_name(data) == target.storage:
+        return wrap(native(adapter.xp.asarray(data, copy=True)), target)
+    wide = adapter.type_name(data) == "float64" and _reads_float64(target)
+    return wrap(_run(_convert, (wide, rounding), data, source, target, target.storage), target)
+
+
+def round_trip(values: Tensor, encoding: Encoding) -> Array:
+    data, source = real_operand(values)
+    encoding.check_shape(tuple(data.shape))
+    wide = backends.owner(data).type_name(data) == "float64" and encoding.is_quantized and _reads_float64(encoding)
+    return _run(_round_trip, (wide,), data, source, encoding, "float32")
+
+
+def real_operand(values: Tensor) -> tuple[Array, Encoding]:
+    """As `unwrap`, but any numbers will do, as they are the values themselves; and float64 is not yet rounded."""
+    if isinstance(values, list | tuple | int | float):
+        values = np.asarray(values)
+    if not isinstance(values, QTensor):
+        name = backends.owner(values).type_name(values)
+        if name in PLAIN or name == "float64":
+            return native(values), PLAIN.get(name, FLOAT32)
+    return unwrap(values)
+
+
+def _reads_float64(target: Encoding) -> bool:
+    """Whether float64 values are rounded once, straight to the target, and not to float32 first.
+
+    Plain integers have more bits than float32. Small floats and Microscaling blocks are defined by one rounding,
+    and a division by their powers of two is exact in either type.
+    """
+    if target.format.kind == "small float" or target.block:
+        return bool(np.all(np.frexp(target.scale)[0] == 0.5))
+    return target.is_integer
+
+
+def _convert(
+    adapter: Adapter, x: Array, source: Encoding, target: Encoding, wide: bool, rounding: Rounding | None
+) -> Array:
+    if wide or (source.is_integer and target.is_integer):
+        return codec.encode(adapter, x, target, rounding)
+    return codec.encode(adapter, codec.decode(adapter, x, source), target, rounding)
+
+
+def _round_trip(adapter: Adapter, x: Array, source: Encoding, target: Encoding, wide: bool) -> Array:
+    return codec.straight_through(adapter, x if wide else codec.decode(adapter, x, source), target)
+
+
+def _run(
+    function: Callable[..., Array], options: Any, x: Array, source: Encoding, target: Encoding, dtype: str
+) -> Array:
+    """`function(adapter, x, source, target, *options)`, which treats each element alone and gives `dtype`."""
+    adapter, encodings = backends.owner(x), (source, target)
+    compiled = _compiled(adapter, function, options, _layout(source), _layout(target))
+    if adapter is not backends.HOST or x.size <= 4 * _PIECE:
+        y = native(compiled(x, *(_numbers(adapter, encoding) for encoding in encodings)))
+        return y.copy() if y is x and adapter is backends.HOST else y
+    y = np.empty(x.shape, adapter.dtype(dtype))
+
+    def fill(piece: Piece) -> None:
+        y[piece] = compiled(x[piece], *(_numbers(adapter, encoding, piece) for encoding in encodings))
+
+    adapter.each(fill, list(pieces(x.shape, _PIECE, [source.tiling, target.tiling])))
+    return y
+
+
+def _layout(encoding: Encoding) -> _Layout:
+    """An encoding less its arrays. They are arguments, so that no cache holds them and new ones compile nothing."""
+    return encoding if encoding.axis is None else (encoding.format, encoding.tiling, encoding.has_offset)
+
+
+def _numbers(adapter: Adapter, encoding: Encoding, piece: Piece | None = None) -> tuple[Array, ...]:
+    if encoding.axis is None:
+        return ()
+    given = [encoding.scale]
+    if encoding.has_offset:
+        given.append(np.broadcast_to(encoding.offset, encoding.scale.shape))
+    if piece:
+        given = [encoding.tiling.within(numbers, piece) for numbers in given]
+    return tuple(adapter.from_host(numbers.astype(np.float32)) for numbers in given)
+
+
+@functools.lru_cache(1024)
+def _compiled(
+    adapter: Adapter, function: Callable[..., Array], options: Any, source: _Layout, target: _Layout
+) -> Callable[..., Array]:
+    def filled(layout: _Layout, scale: Array = None, offset: Array = 0) -> Encoding:
+        return layout if isinstance(layout, Encoding) else Encoding.unchecked(layout[0], scale, offset, layout[1])
+
+    return adapter.compile(lambda x, a, b: function(adapter, x, filled(source, *a), filled(target, *b), *options))

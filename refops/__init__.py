@@ -11,6 +11,7 @@ from refops.network.handle import TensorHandle
 from refops.network.profiler import Profiler
 from refops.network.workload import ExecutionData, Workload
 from refops.storage import Encoding, QTensor, TensorInfo
+from refops.storage.training import choose_scale, fake_quantize
 
 __all__ = [
     "Adapter",
@@ -25,7 +26,9 @@ __all__ = [
     "TensorHandle",
     "TensorInfo",
     "Workload",
+    "choose_scale",
     "compare",
+    "fake_quantize",
     "load_tflite",
     "ops",
     "quantization_error",

@@ -106,10 +106,11 @@ def code(value: float, encoding: Encoding, rounding: Rounding | None = None) -> 
     return _code(value, math.copysign(1, value), encoding, rounding)  # the sign keeps -0 apart from 0 in the cache
 
 
-def straight_through(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
+def straight_through(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None = None) -> Array:
     """decode(encode(x)), as far as values go."""
-    stored = encode(adapter, adapter.stop_gradient(x), encoding)
-    return with_gradient(adapter, decode(adapter, stored, encoding), x, encoding)
+    stored = encode(adapter, adapter.stop_gradient(x), encoding, rounding)
+    passes = ~saturates(adapter, x, encoding, rounding)
+    return adapter.with_gradient(decode(adapter, stored, encoding), adapter.astype(x, "float32"), passes)
 
 
 def with_gradient(adapter: Adapter, value: Array, like: Array, encoding: Encoding) -> Array:
@@ -117,14 +118,17 @@ def with_gradient(adapter: Adapter, value: Array, like: Array, encoding: Encodin
     return adapter.with_gradient(value, like, ~saturates(adapter, like, encoding))
 
 
-def saturates(adapter: Adapter, x: Array, encoding: Encoding) -> Array:
+def saturates(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None = None) -> Array:
     """Where real values round to something beyond the encoding's range."""
     format = encoding.format
     if encoding.scale is None:
         return abs(x) > (format.high if format.name == "float16" else math.inf)
-    offset, margin = spread(adapter, encoding.offset, encoding, x), format.top_step / 2
+    offset, top_step = spread(adapter, encoding.offset, encoding, x), format.top_step
     steps = adapter.divide(x, spread(adapter, encoding.scale, encoding, x))
-    return (steps <= format.low - margin - offset) | (steps >= format.high + margin - offset)
+    if rounding is None:
+        return (steps <= format.low - top_step / 2 - offset) | (steps >= format.high + top_step / 2 - offset)
+    steps = round_whole(adapter.xp, steps / top_step, rounding) * top_step
+    return (steps < format.low - offset) | (steps > format.high - offset)
 
 
 def spread(adapter: Adapter, numbers: Any, encoding: Encoding, x: Array) -> Array:

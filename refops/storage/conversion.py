@@ -29,11 +29,11 @@ def convert(values: Tensor, target: Encoding, rounding: Rounding | None = None) 
     return wrap(_run(_convert, (wide, rounding), data, source, target, target.storage), target)
 
 
-def round_trip(values: Tensor, encoding: Encoding) -> Array:
+def round_trip(values: Tensor, encoding: Encoding, rounding: Rounding | None) -> Array:
     data, source = real_operand(values)
     encoding.check_shape(tuple(data.shape))
     wide = backends.owner(data).type_name(data) == "float64" and encoding.is_quantized and _reads_float64(encoding)
-    return _run(_round_trip, (wide,), data, source, encoding, "float32")
+    return _run(_round_trip, (wide, rounding), data, source, encoding, "float32")
 
 
 def real_operand(values: Tensor) -> tuple[Array, Encoding]:
@@ -66,8 +66,10 @@ def _convert(
     return codec.encode(adapter, codec.decode(adapter, x, source), target, rounding)
 
 
-def _round_trip(adapter: Adapter, x: Array, source: Encoding, target: Encoding, wide: bool) -> Array:
-    return codec.straight_through(adapter, x if wide else codec.decode(adapter, x, source), target)
+def _round_trip(
+    adapter: Adapter, x: Array, source: Encoding, target: Encoding, wide: bool, rounding: Rounding | None
+) -> Array:
+    return codec.straight_through(adapter, x if wide else codec.decode(adapter, x, source), target, rounding)
 
 
 def _run(

@@ -155,17 +155,21 @@ class Encoding:
         """
         from refops.storage.conversion import convert
 
+        self._check_rounding(rounding)
+        return convert(values, self, rounding)
+
+    def fake_quantize(self, values: Array, rounding: Rounding | None = None) -> Array:
+        """`values` encoded and decoded again. The gradient is 1, or 0 where they saturate."""
+        from refops.storage.conversion import round_trip
+
+        self._check_rounding(rounding)
+        return round_trip(values, self, rounding)
+
+    def _check_rounding(self, rounding: Rounding | None) -> None:
         if rounding is not None:
             check_rounding(rounding)
             rounds = self.is_quantized or self.is_integer or (self.is_float and rounding == "half_even")
             expect(rounds, "rounding", repr(rounding), f"none for {self.dtype}")
-        return convert(values, self, rounding)
-
-    def fake_quantize(self, values: Array) -> Array:
-        """`values` encoded and decoded again. The gradient is 1, or 0 where they saturate."""
-        from refops.storage.conversion import round_trip
-
-        return round_trip(values, self)
 
     @classmethod
     def from_range(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from refops import text
 from refops.errors import RefopsError
-from refops.network import Network
+from refops.network import Network, Signature
 
 _MOST_CAUSES = 20
 _LONGEST_CAUSE = 400  # characters
@@ -24,7 +24,7 @@ class Entry:
 
     place: str
     """Such as "layer 3", or "input"."""
-    name: str
+    name: str = ""
     kind: str = ""
     """The file's name for the operator."""
     causes: list[str] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Entry:
     """The arithmetics whose real runtime has no such operator."""
 
     def __str__(self) -> str:
-        label = f"{self.place} {text.shortened(self.name)!r}"
+        label = f"{self.place} {text.shortened(self.name)!r}" if self.name else self.place
         return f"{label} ({self.kind})" if self.kind else label
 
 
@@ -46,6 +46,7 @@ class Listing:
     model: str
     """What to call it in a refusal."""
     entries: list[Entry] = field(default_factory=list)
+    signatures: tuple[Signature, ...] = ()
     network: Network | None = None
     """The layers that loaded. The outputs of refused operators are further inputs of it."""
 

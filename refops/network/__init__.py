@@ -4,5 +4,6 @@ from refops.network.builder import NetworkBuilder
 from refops.network.graph import Layer, NamedTensor
 from refops.network.network import Network
 from refops.network.runner import Runner
+from refops.network.signature import Signature
 
-__all__ = ["Layer", "NamedTensor", "Network", "NetworkBuilder", "Runner"]
+__all__ = ["Layer", "NamedTensor", "Network", "NetworkBuilder", "Runner", "Signature"]

@@ -7,6 +7,24 @@ from refops.arrays.adapter import Array, Shape
 
 
 @dataclass(frozen=True)
+class Level:
+    """One axis of a sparse tensor: all of `size` indices, or for each parent p, indices[segments[p]:segments[p+1]]."""
+
+    size: int
+    segments: Array | None
+    indices: Array | None
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    order: Shape
+    """The axis that each level runs along. The axes within a block follow the tensor's own."""
+    blocked: Shape
+    """The tensor's axes that are cut into blocks."""
+    levels: tuple[Level, ...]
+
+
+@dataclass(frozen=True)
 class FileTensor:
     name: str
     type: str
@@ -18,6 +36,9 @@ class FileTensor:
     scales: Array
     offsets: Array
     axis: int
+    block: int | None
+    """How many values along the last axis share a scale, if the scales are those of blocks."""
+    sparsity: Sparsity | None
     is_variable: bool
     unsupported: tuple[str, ...]
 
@@ -30,14 +51,28 @@ class FileOperator:
     outputs: tuple[int, ...]
     intermediates: tuple[int, ...]
     options: dict[str, Any]
+    options_type: str
+    custom_name: str | None
+    custom_options: bytes
 
 
 @dataclass(frozen=True)
-class FileModel:
-    """The first subgraph."""
-
+class FileGraph:
     tensors: list[FileTensor]
     operators: list[FileOperator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    size: int
+
+
+@dataclass(frozen=True)
+class FileSignature:
+    name: str
+    graph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+@dataclass(frozen=True)
+class FileModel:
+    graphs: list[FileGraph]
+    signatures: list[FileSignature]

@@ -1,5 +1,7 @@
 """The flatbuffer, read into plain values. Nothing past this module touches the file's offsets."""
 
+import contextlib
+import dataclasses
 import functools
 import inspect
 import struct
@@ -13,20 +15,65 @@ from flatbuffers import flexbuffers
 
 from refops.arrays.adapter import Array
 from refops.errors import RefopsError, expect
-from refops.frontends.tflite.file import FileModel, FileOperator, FileTensor
+from refops.frontends.tflite.file import FileGraph, FileModel, FileOperator, FileSignature, FileTensor, Level, Sparsity
 
-DETECTION = "TFLite_Detection_PostProcess"
 MOST_AXES = 16
+_DEEPEST_OPTION = 8
+# The schema has these since the `tflite` package was made.
+_NEWER_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_BLOCKWISE = 2  # in QuantizationDetails
 
 
 def read(content: bytes) -> FileModel:
     expect(content[4:8] == b"TFL3", "the file identifier", content[4:8], "b'TFL3', that of a .tflite model")
-    try:
+    with _refusing("the file is truncated or damaged"):
         return _Reader(content).model()
+
+
+def read_custom_options(content: bytes) -> dict[str, Any]:
+    """A custom operator's options, which converters write as a FlexBuffers map."""
+    budget = _Budget(content)
+
+    def value(item: Any, depth: int) -> Any:
+        if depth > _DEEPEST_OPTION:
+            raise ValueError("they are nested too deeply")
+        if item.IsMap:
+            entries = item.AsMap
+            keys = [entries.Keys[i].AsKey for i in range(budget.spend(len(entries)))]
+            budget.spend(sum(map(len, keys)))
+            return {key: value(entries[i], depth + 1) for i, key in enumerate(keys)}
+        if item.IsVector or item.IsTypedVector:
+            items = item.AsVector if item.IsVector else item.AsTypedVector
+            return [value(items[i], depth + 1) for i in range(budget.spend(len(items)))]
+        plain = item.Value
+        budget.spend(len(plain) if isinstance(plain, str | bytes | bytearray) else 0)
+        return plain
+
+    with _refusing("its options are no FlexBuffers map"):
+        return dict(value(flexbuffers.GetRoot(content), 0).items()) if content else {}
+
+
+@contextlib.contextmanager
+def _refusing(why: str) -> Iterator[None]:
+    try:
+        yield
     except RefopsError:
         raise
     except (struct.error, LookupError, TypeError, ValueError, OverflowError, AttributeError, AssertionError) as error:
-        raise RefopsError(f"the file is truncated or damaged ({error})") from error
+        raise RefopsError(f"{why} ({error})") from error
+
+
+class _Budget:
+    """Tables can share vectors, so a small file could otherwise describe a huge model."""
+
+    def __init__(self, content: bytes) -> None:
+        self.left = 4 * len(content)
+
+    def spend(self, size: int) -> int:
+        self.left -= size
+        if self.left < 0:
+            raise ValueError("it lists more than it can hold")
+        return size
 
 
 @functools.cache
@@ -40,16 +87,22 @@ def _accessors(kind: Any) -> list[str]:
     return [name for name, f in functions.items() if f.__code__.co_argcount == 1 and not name.endswith("Length")]
 
 
+def _integer_field(table: Any, number: int) -> int:
+    """A field that the `tflite` package has no accessor for."""
+    return int(table.GetSlot(4 + 2 * number, 0, flatbuffers.number_types.Int32Flags))
+
+
+def _member(name: str, stored: Any) -> Any:
+    """The table that a union holds."""
+    table = getattr(tflite, name)()
+    table.Init(stored.Bytes, stored.Pos)
+    return table
+
+
 class _Reader:
     def __init__(self, content: bytes) -> None:
         self.content, self.root = content, tflite.Model.GetRootAs(content, 0)
-        # Tables can share vectors, so a small file could otherwise describe a huge model.
-        self.budget = 4 * len(content)
-
-    def spend(self, size: int) -> None:
-        self.budget -= size
-        if self.budget < 0:
-            raise ValueError("it lists more than it can hold")
+        self.spend = _Budget(content).spend
 
     def tables(self, owner: Any, field: str) -> Iterator[Any]:
         count = getattr(owner, f"{field}Length")()
@@ -63,6 +116,10 @@ class _Reader:
         self.spend(len(values))
         return values
 
+    def text(self, stored: bytes | None) -> str:
+        self.spend(len(stored or b""))
+        return (stored or b"").decode(errors="replace")
+
     def indices(self, owner: Any, field: str, count: int, lowest: int = 0) -> tuple[int, ...]:
         values = tuple(self.vector(owner, field).tolist())
         if not all(lowest <= i < count for i in values):
@@ -72,34 +129,85 @@ class _Reader:
     def model(self) -> FileModel:
         expect(self.root.Version() == 3, "the schema's version", self.root.Version(), 3)
         expect(self.root.SubgraphsLength(), "the number of subgraphs", 0, "1 or more")
-        graph = self.root.Subgraphs(0)
-        tensors = [self.tensor(table) for table in self.tables(graph, "Tensors")]
         kinds = [self.kind(table) for table in self.tables(self.root, "OperatorCodes")]
-        operators = [self.operator(table, kinds, len(tensors)) for table in self.tables(graph, "Operators")]
-        inputs, outputs = (self.indices(graph, side, len(tensors)) for side in ("Inputs", "Outputs"))
-        return FileModel(tensors, operators, inputs, outputs, len(self.content))
+        graphs = [self.graph(table, kinds) for table in self.tables(self.root, "Subgraphs")]
+        return FileModel(graphs, [self.signature(table, graphs) for table in self.tables(self.root, "SignatureDefs")])
+
+    def graph(self, table: Any, kinds: list[tuple[str, str | None]]) -> FileGraph:
+        stored = list(self.tables(table, "Tensors"))
+        tensors = [self.tensor(tensor) for tensor in stored]
+        tensors = [self.with_details(x, at.Quantization(), tensors) for x, at in zip(tensors, stored, strict=True)]
+        operators = [self.operator(operator, kinds, len(tensors)) for operator in self.tables(table, "Operators")]
+        inputs, outputs = (self.indices(table, side, len(tensors)) for side in ("Inputs", "Outputs"))
+        return FileGraph(tensors, operators, inputs, outputs)
+
+    def signature(self, table: Any, graphs: list[FileGraph]) -> FileSignature:
+        number = table.SubgraphIndex()
+        inputs, outputs = (
+            {self.text(entry.Name()): entry.TensorIndex() for entry in self.tables(table, side)}
+            for side in ("Inputs", "Outputs")
+        )
+        if max([-1, *inputs.values(), *outputs.values()]) >= len(graphs[number].tensors):
+            raise ValueError("a signature names a tensor that it lacks")
+        return FileSignature(self.text(table.SignatureKey()), number, inputs, outputs)
+
+    # Tensors
 
     def tensor(self, table: Any) -> FileTensor:
-        name, quantization = table.Name() or b"", table.Quantization()
-        self.spend(len(name))
+        name, quantization = self.text(table.Name()), table.Quantization()
         shape, signature = (tuple(self.vector(table, field).tolist()) for field in ("Shape", "ShapeSignature"))
         expect(len(shape) <= MOST_AXES, f"the rank of tensor {name[:80]!r}", len(shape), f"at most {MOST_AXES}")
-        features = {
-            "sparse": table.Sparsity(),
-            "blockwise or custom quantization": quantization and quantization.DetailsType(),
-        }
         return FileTensor(
-            name=name.decode(errors="replace"),
-            type=_names(tflite.TensorType).get(table.Type(), f"number {table.Type()}"),
+            name=name,
+            type=(_names(tflite.TensorType) | _NEWER_TYPES).get(table.Type(), f"number {table.Type()}"),
             shape=shape,
             signature=signature,
             data=self.buffer(table.Buffer()),
             scales=self.vector(quantization, "Scale"),
             offsets=self.vector(quantization, "ZeroPoint"),
             axis=quantization.QuantizedDimension() if quantization else 0,
+            block=None,
+            sparsity=table.Sparsity() and self.sparsity(table.Sparsity()),
             is_variable=table.IsVariable(),
-            unsupported=tuple(feature for feature, present in features.items() if present),
+            unsupported=("kept in another file",) if _integer_field(table._tab, 10) else (),
         )
+
+    def with_details(self, tensor: FileTensor, quantization: Any, tensors: list[FileTensor]) -> FileTensor:
+        """Blocks' scales and zero points are tensors of their own."""
+        if not quantization or not quantization.DetailsType():
+            return tensor
+        if quantization.DetailsType() != _BLOCKWISE:
+            return dataclasses.replace(tensor, unsupported=("quantized in a custom way, or along several axes",))
+
+        def values(number: int) -> Array:
+            source = tensors[number]
+            if number < 0 or source.data is None:
+                raise ValueError("the scales or zero points of blocks are no constant")
+            self.spend(len(source.data))
+            return source.data.view(np.dtype(source.type.lower()))
+
+        scales, offsets, block = (_integer_field(quantization.Details(), field) for field in range(3))
+        has_offsets = offsets >= 0 and tensors[offsets].data is not None and "INT" in tensors[offsets].type
+        return dataclasses.replace(
+            tensor,
+            scales=values(scales).astype(np.float32),
+            offsets=values(offsets) if has_offsets else np.zeros(0, int),
+            block=block,
+        )
+
+    def sparsity(self, table: Any) -> Sparsity:
+        def positions(level: Any, field: str) -> Array | None:
+            if level.Format() == tflite.DimensionType.DENSE:
+                return None
+            kind = _names(tflite.SparseIndexVector)[getattr(level, f"{field}Type")()]
+            return self.vector(_member(kind, getattr(level, field)()), "Values").astype(np.int64)
+
+        levels = [
+            Level(level.DenseSize(), positions(level, "ArraySegments"), positions(level, "ArrayIndices"))
+            for level in self.tables(table, "DimMetadata")
+        ]
+        order, blocked = (tuple(self.vector(table, field).tolist()) for field in ("TraversalOrder", "BlockMap"))
+        return Sparsity(order, blocked, tuple(levels))
 
     def buffer(self, number: int) -> Array | None:
         if number >= max(self.root.BuffersLength(), 1):
@@ -109,42 +217,42 @@ class _Reader:
             return np.frombuffer(self.content, np.uint8, table.Size(), table.Offset())
         return table.DataAsNumpy() if table and table.DataLength() else None
 
-    def kind(self, table: Any) -> str:
+    # Operators
+
+    def kind(self, table: Any) -> tuple[str, str | None]:
+        """What to call an operator, and its own name if it is a custom one."""
         # Old files have only the 8-bit field, and some new ones only the wide one.
-        wide = table._tab.GetSlot(10, 0, flatbuffers.number_types.Int32Flags)
-        code = max(wide, table.DeprecatedBuiltinCode())
+        code = max(_integer_field(table._tab, 3), table.DeprecatedBuiltinCode())
         kind = _names(tflite.BuiltinOperator).get(code, f"builtin number {code}")
         if kind != "CUSTOM":
-            return kind
-        name = (table.CustomCode() or b"")[:200].decode(errors="replace")
-        return name if name == DETECTION else f"CUSTOM {name!r}"
+            return kind, None
+        name = self.text(table.CustomCode())
+        return f"CUSTOM {name[:80]!r}", name
 
-    def operator(self, table: Any, kinds: list[str], tensors: int) -> FileOperator:
-        kind = kinds[table.OpcodeIndex()]
+    def operator(self, table: Any, kinds: list[tuple[str, str | None]], tensors: int) -> FileOperator:
+        kind, custom_name = kinds[table.OpcodeIndex()]
+        options_type, options = self.options(table)
         return FileOperator(
-            kind,
-            self.indices(table, "Inputs", tensors, -1),
-            self.indices(table, "Outputs", tensors),
-            self.indices(table, "Intermediates", tensors),
-            self.custom_options(table) if kind == DETECTION else self.options(table),
+            kind=kind,
+            inputs=self.indices(table, "Inputs", tensors, -1),
+            outputs=self.indices(table, "Outputs", tensors),
+            intermediates=self.indices(table, "Intermediates", tensors),
+            options=options,
+            options_type=options_type,
+            custom_name=custom_name,
+            custom_options=self.vector(table, "CustomOptions").tobytes(),
         )
 
-    def options(self, table: Any) -> dict[str, Any]:
-        name, stored = _names(tflite.BuiltinOptions).get(table.BuiltinOptionsType(), ""), table.BuiltinOptions()
+    def options(self, table: Any) -> tuple[str, dict[str, Any]]:
+        union = "BuiltinOptions2" if table.BuiltinOptions2Type() else "BuiltinOptions"
+        name = _names(getattr(tflite, union)).get(getattr(table, f"{union}Type")(), "")
+        stored = getattr(table, union)()
         if stored is None or not hasattr(tflite, name):
-            return {}
-        options = getattr(tflite, name)()
-        options.Init(stored.Bytes, stored.Pos)
+            return "", {}
+        options = _member(name, stored)
         values = {
             accessor.removesuffix("AsNumpy"): getattr(options, accessor)()
             for accessor in _accessors(getattr(tflite, name))
         }
         self.spend(sum(len(value) for value in values.values() if isinstance(value, np.ndarray | bytes)))
-        return values
-
-    def custom_options(self, table: Any) -> dict[str, Any]:
-        entries = flexbuffers.GetRoot(self.vector(table, "CustomOptions").tobytes()).AsMap
-        keys = entries.Keys
-        self.spend(16 * len(keys))
-        values = {keys[i].AsKey: entries[i] for i in range(len(keys))}
-        return {key: value.Value for key, value in values.items() if value.IsNumeric or value.IsBool}
+        return name, values

@@ -6,6 +6,7 @@ import pytest
 import refops
 from refops import Encoding
 from refops.frontends.tflite.builtins import BUILTINS
+from tests.frontends.tflite.test_sparse import densified
 from tests.support.runtimes import LiteRt
 from tests.support.tensors import U8, assert_same, host, random
 from tests.support.tflite_files import Model, one_layer
@@ -48,12 +49,12 @@ def lstm(*, coupled=False, full=False, **options):
     return model
 
 
-def detection(**options):
+def detection(background=1, keypoints=0, **options):
     model, anchors = Model(), random((60, 4), low=0.2, high=0.8)
-    scores = random((1, 60, 4), Encoding("qasymm_u8", 1 / 8), low=0, high=7)  # many are equal
+    scores = random((1, 60, 3 + background), Encoding("qasymm_u8", 1 / 8), low=0, high=7)  # many are equal
     options |= {"max_detections": 9, "num_classes": 3, "nms_score_threshold": 0.3, "nms_iou_threshold": 0.4}
     options |= {"x_scale": 10.0, "y_scale": 9.0, "w_scale": 5.0, "h_scale": 4.0}
-    inputs = [model.input(random((1, 60, 4))), model.input(scores.decode())]
+    inputs = [model.input(random((1, 60, 4 + keypoints))), model.input(scores.decode())]
     model.add("TFLite_Detection_PostProcess", [*inputs, anchors], [F] * 4, **options)
     return model
 
@@ -141,15 +142,17 @@ CASES = [
     layer("TRANSPOSE", [X], [[3, 0, 2, 1]]),
     layer("SHAPE", [X], to=I32, outType=2),
     layer("RANK", [X], to=I32),
+    pytest.param("DENSIFY", lambda: densified(X * (X > 1), [0, 1, 2, 3], {}, [1, 3]), id="DENSIFY"),
     layer("FILL", [], [[2, 3], np.array(1.5, np.float32)]),
     *(
         pytest.param("UNIDIRECTIONAL_SEQUENCE_LSTM", lambda options=options: lstm(**options), id="LSTM")
         for options in ({}, {"coupled": True, "timeMajor": True}, {"full": True, "cellClip": 0.8, "projClip": 0.9})
     ),
     *(
-        pytest.param("TFLite_Detection_PostProcess", lambda options=options: detection(**options), id="detection")
+        pytest.param("CUSTOM", lambda options=options: detection(**options), id="detection")
         for options in (
             {"max_classes_per_detection": 1},
+            {"max_classes_per_detection": 1, "background": 0, "keypoints": 6},
             {"use_regular_nms": True, "max_classes_per_detection": 1, "detections_per_class": 4},
         )
     ),

@@ -1,16 +1,11 @@
 """Files as converters write them, and files that must be refused."""
 
-import contextlib
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from refops import Encoding, QTensor, RefopsError, load_tflite
 from refops.frontends.tflite.loader import list_tflite
-from tests.frontends.tflite.test_builtins import CASES
 from tests.support.networks import classifier, classifier_file, samples
 from tests.support.tensors import S8, assert_same, random
 from tests.support.tflite_files import Model, one_layer
@@ -104,7 +99,7 @@ def test_one_error_lists_everything_unsupported():
     for tensor in model.graph.tensors:
         tensor.shape = [2, 2]
     with pytest.raises(
-        RefopsError, match=r"(?s)layer 0 .*approximate.*layer 1 .*'Mine'.*WHILE.*sparse.*SIGN_BIT.*COMPLEX64"
+        RefopsError, match=r"(?s)layer 0 .*approximate.*layer 1 .*'Mine'.*WHILE.*traversal.*SIGN_BIT.*COMPLEX64"
     ):
         load_tflite(bytes(model))
 
@@ -193,32 +188,3 @@ def test_a_missing_file(tmp_path):
 def test_integer_arithmetic_never_falls_back_to_float(model, message, arithmetic):
     with pytest.raises(RefopsError, match=f"layer 't[0-9]': .*{message}"):
         load_tflite(bytes(model)).compile(arithmetic=arithmetic)
-
-
-def load_and_run(content, arithmetic="armnn"):
-    """Anything but a result or a refusal fails the test."""
-    with contextlib.suppress(RefopsError):
-        network = load_tflite(content)
-        results = network(*(np.zeros(x.shape, x.info.dtype) for x in network.inputs), arithmetic=arithmetic)
-        results = results if isinstance(results, tuple) else [results]
-        assert [y.shape for y in results] == [y.shape for y in network.outputs]
-
-
-def damaged(content, rng):
-    content = bytearray(content)
-    for _ in range(rng.integers(1, 4)):
-        place = rng.integers(len(content) // 4) * 4
-        word = rng.choice([0, 1, 2, 3, 7, 300, 2**16, 2**31 - 1, 2**31, 2**32 - 1, rng.integers(2**32)])
-        if rng.random() < 0.5:
-            content[place : place + 4] = int(word).to_bytes(4, "little")
-        else:
-            content[place + rng.integers(4)] ^= 1 << rng.integers(8)
-    return bytes(content)
-
-
-@settings(max_examples=25 * settings().max_examples)
-@given(st.sampled_from(CASES), st.integers(0, 2**32))
-def test_damaged_copies(case, seed):
-    content, rng = bytes(case.values[1]()), np.random.default_rng(seed)
-    for _ in range(10):
-        load_and_run(damaged(content, rng))

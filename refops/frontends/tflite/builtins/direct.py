@@ -78,15 +78,17 @@ _REDUCTIONS: dict[str, Any] = {"SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": 
 def _reduce(node: Node) -> None:
     axes, shape = node.integers(1, -1), node.shape(0)
     axis, keep_dims = tuple(sorted({axis_of(a, shape) for a in axes if shape})), node.options.get("KeepDims", False)
-    if not axis:  # to TFLite an empty list means no axis, not all of them
-        node.emit(ops.Reshape(shape=shape), node.input(0))
-    elif node.operator.kind == "MEAN":
-        node.emit(ops.Mean(axis=axis, keep_dims=keep_dims), node.input(0))
+    x = node.input(0)
+    if not axis:  # to TFLite an empty list means no axis, not all of them; the result is still rescaled
+        x, axis, keep_dims = node.reshaped(x, (*shape, 1)), (-1,), False
+    if node.operator.kind == "MEAN":
+        node.emit(ops.Mean(axis=axis, keep_dims=keep_dims), x)
     else:
-        node.emit(ops.Reduce(operation=_REDUCTIONS[node.operator.kind], axis=axis, keep_dims=keep_dims), node.input(0))
+        node.emit(ops.Reduce(operation=_REDUCTIONS[node.operator.kind], axis=axis, keep_dims=keep_dims), x)
 
 
 @builtin("ARG_MAX", "ARG_MIN")
 def _arg(node: Node) -> None:
+    node.check_output_type("OutputType")
     op = ops.ArgMinMax(function="max" if node.operator.kind == "ARG_MAX" else "min", axis=node.integers(1))
     node.emit(op, node.input(0))

@@ -1,16 +1,15 @@
 """Builtins that move data. What TFLite passes as tensors are fields here, so they must be known while loading."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from refops import ops
+from refops.arrays.adapter import Shape
 from refops.errors import expect
 from refops.frontends.tflite.node import Node, builtin
 from refops.ops.core.fields import axis_of
-from refops.storage import QTensor
 
 _FROM_CONSTANTS: dict[str, Callable[[Node], ops.Operator]] = {
     "BATCH_TO_SPACE_ND": lambda node: ops.BatchToSpaceNd(
@@ -36,23 +35,35 @@ def _move(node: Node) -> None:
 
 @builtin("PAD", "PADV2")
 def _pad(node: Node) -> None:
-    value = node.known(2).value if node.has(2) else np.zeros(())
-    expect(math.prod(value.shape) == 1, "the shape of the padding value", value.shape, "one element")
-    real = float((value.decode() if isinstance(value, QTensor) else value).item())
+    real = 0.0
+    if node.has(2):
+        value = node.known(2)
+        expect(value.info.size == 1, "the shape of the padding value", value.shape, "one element")
+        to = node.output_encoding()
+        expect(value.encoding == to, "the encoding of the padding value", value.encoding, f"{to}, the output's")
+        number = (value.value.decode() if to.is_quantized else value.data).item()
+        real = number if to.is_integer else float(number)
     node.emit(ops.Pad(padding=node.integers(1, -1, 2), value=real), node.input(0))
 
 
 @builtin("RESHAPE")
 def _reshape(node: Node) -> None:
-    # Old converters give the shape as an option, with [0] for a scalar.
+    # Old converters give the shape as an option, with [0] for a scalar. An operand wins if it is a vector of int32.
     shape: Any = node.options.get("NewShape")
-    if node.has(1) and (len(node.shape(1)) == 1 or shape is None):
+    wins = node.has(1) and len(node.shape(1)) == 1 and node.input(1).encoding.storage == "int32"
+    if isinstance(shape, np.ndarray) and not wins:
+        shape = () if shape.tolist() == [0] else shape
+    elif node.has(1) and node.shape(1):
         shape = node.integers(1, -1)
-    elif not isinstance(shape, np.ndarray):
+    else:
         shape = node.declared_shape()
-    elif shape.tolist() == [0]:
-        shape = ()
     node.emit(ops.Reshape(shape=shape), node.input(0))
+
+
+@builtin("DENSIFY")
+def _densify(node: Node) -> None:
+    """A sparse constant is dense once it has been read."""
+    node.give(node.known(0))
 
 
 @builtin("SQUEEZE")
@@ -83,11 +94,25 @@ def _slice(node: Node) -> None:
 @builtin("STRIDED_SLICE")
 def _strided_slice(node: Node) -> None:
     begin, end, stride = (node.integers(slot, -1) for slot in (1, 2, 3))
-    if node.options.get("Offset"):
-        end = [b + e for b, e in zip(begin, end, strict=False)]
     names = ("begin_mask", "end_mask", "shrink_axis_mask", "ellipsis_mask", "new_axis_mask")
     masks = {name: node.options.get(name.title().replace("_", ""), 0) for name in names}
-    node.emit(ops.StridedSlice(begin=begin, end=end, stride=stride, **masks), node.input(0))
+    op = ops.StridedSlice(begin=begin, end=end, stride=stride, **masks)
+    if node.options.get("Offset"):
+        op = ops.StridedSlice(begin=begin, end=_ends_after_offsets(op, node.shape(0)), stride=stride, **masks)
+    node.emit(op, node.input(0))
+
+
+def _ends_after_offsets(op: ops.StridedSlice, shape: Shape) -> Shape:
+    """The ends of a slice whose `end` counts from where each entry begins."""
+    ellipsis = next((i for i in range(len(op.begin)) if op.ellipsis_mask >> i & 1), len(op.begin))
+    entries = [i for i in range(len(op.begin)) if not (op.ellipsis_mask | op.new_axis_mask) >> i & 1]
+    expect(len(entries) <= len(shape), "begin", op.begin, f"at most one entry for each axis of {shape}")
+    ends = list(op.end)
+    for number, i in enumerate(entries):
+        size = shape[number if i < ellipsis else number - len(entries)]
+        start, _, _ = slice(None if op.begin_mask >> i & 1 else op.begin[i], None, op.stride[i]).indices(size)
+        ends[i] = start + op.end[i] if start + op.end[i] >= 0 else -size - 1
+    return tuple(ends)
 
 
 @builtin("SPLIT")
@@ -118,6 +143,7 @@ def _unpack(node: Node) -> None:
 
 @builtin("SHAPE", "RANK")
 def _describe(node: Node) -> None:
+    node.check_output_type("OutType")
     shape = node.shape(0)
     value = np.array(shape if node.operator.kind == "SHAPE" else len(shape), np.int32)
     node.emit(ops.Cast(), node.constant("value", value))

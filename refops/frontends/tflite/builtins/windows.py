@@ -63,7 +63,7 @@ def _convolution_3d(node: Node) -> None:
 
 @builtin("TRANSPOSE_CONV")
 def _transposed(node: Node) -> None:
-    shape = node.declared_shape() if node.index(0) in node.subgraph.file.inputs else node.integers(0, 4)
+    shape = node.declared_shape() if node.index(0) in node.subgraph.graph.inputs else node.integers(0, 4)
     expect(len(shape) == 4, "the output's shape", shape, "rank 4")
     stride, x, weights = _positive(node, "Stride{}", "H W"), node.shape(2, 4), node.shape(1, 4)
     spread = (n * t + k for n, t, k in zip(x[1:3], stride, weights[1:3], strict=True))

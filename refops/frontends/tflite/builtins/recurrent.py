@@ -1,4 +1,4 @@
-"""The detection operator and the sequence LSTM."""
+"""Layers that keep state in variable tensors."""
 
 from typing import Any
 
@@ -8,23 +8,6 @@ from refops.frontends.assembly import Value
 from refops.frontends.tflite.node import Node, builtin
 from refops.ops.lstm import GATES
 from refops.storage import Encoding
-
-
-@builtin("TFLite_Detection_PostProcess")
-def _detection(node: Node) -> None:
-    get = node.options.get
-    fields: dict[str, Any] = {f"scale_{axis}": get(f"{axis}_scale") for axis in "xywh"}
-    fields |= {
-        name: get(name) for name in ("max_detections", "num_classes", "nms_score_threshold", "nms_iou_threshold")
-    }
-    op = ops.DetectionPostProcess(
-        max_classes_per_detection=get("max_classes_per_detection", 1),
-        detections_per_class=get("detections_per_class", 100),
-        use_regular_nms=bool(get("use_regular_nms")),
-        **fields,
-    )
-    node.emit(op, *node.inputs())
-
 
 _OUTPUT_STATE, _CELL_STATE = 18, 19
 _LSTM_SLOTS = {
@@ -80,7 +63,7 @@ def _weights(node: Node, x: Value) -> dict[str, Any]:
 
 def _intermediates(node: Node) -> dict[str, Any]:
     """The encodings of the four gates' sums and of the hidden value, where the file gives them."""
-    tensors = [node.subgraph.file.tensors[i] for i in node.operator.intermediates]
+    tensors = [node.subgraph.graph.tensors[i] for i in node.operator.intermediates]
     scales = [float(tensor.scales[0]) if len(tensor.scales) else 0 for tensor in tensors]
     fields: dict[str, Any] = {}
     if len(scales) == 5 and node.has(_LSTM_SLOTS["forget_norm"]) and all(scales[1:4]):

@@ -1,0 +1,74 @@
+"""From a subgraph's operators to layers."""
+
+import contextlib
+
+from refops import text
+from refops.errors import RefopsError, expect
+from refops.frontends.assembly import Value
+from refops.frontends.listing import Entry
+from refops.frontends.tflite import tensors
+from refops.frontends.tflite.builtins import BUILTINS
+from refops.frontends.tflite.file import FileOperator
+from refops.frontends.tflite.node import Node
+from refops.frontends.tflite.subgraph import Subgraph
+from refops.network import NamedTensor
+from refops.storage import TensorInfo
+
+# Where the name of an operator's options does not follow from its own, without "Options".
+_SHARED_OPTIONS = {
+    "Pool2D": ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"),
+    "L2Norm": ("L2_NORMALIZATION",),
+    "Reducer": ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL"),
+    "SequenceRNN": ("UNIDIRECTIONAL_SEQUENCE_RNN",),
+    "Conv3D": ("CONV_3D_TRANSPOSE",),
+}
+
+
+def convert(subgraph: Subgraph) -> list[Value]:
+    """Adds the layers of a subgraph whose inputs have values, and gives those of its outputs that could be loaded."""
+    graph, assembly = subgraph.graph, subgraph.assembly
+    for number, operator in enumerate(graph.operators):
+        name = subgraph.names[operator.outputs[0]] if operator.outputs else ""
+        with assembly.converting(Entry(f"layer {number}", name, operator.kind)) as entry:
+            entry.causes += _obstacles(subgraph, operator)
+            if not entry.causes:
+                BUILTINS[operator.kind if operator.custom_name is None else "CUSTOM"](Node(subgraph, operator))
+        for i in operator.outputs:
+            if i not in subgraph.values:
+                subgraph.values[i] = _stand_in(subgraph, i)
+
+    expect(graph.outputs, "the number of outputs", 0, "1 or more")
+    outputs: list[Value] = []
+    for i in (*graph.outputs, *subgraph.states):
+        with assembly.converting(Entry("output", subgraph.names[i])):
+            outputs.append(assembly.tensor(subgraph.value(i)))
+    return outputs
+
+
+def _obstacles(subgraph: Subgraph, operator: FileOperator) -> list[str]:
+    """What is known to be unsupported before an operator is converted."""
+    causes = []
+    if operator.custom_name is None and operator.kind not in BUILTINS:
+        causes.append("the operator is not supported")
+    elif _has_foreign_options(operator):
+        causes.append(f"its options are {operator.options_type}, which are another operator's")
+    for i in dict.fromkeys((*operator.inputs, *operator.outputs)):
+        if i >= 0:
+            name = text.shortened(subgraph.names[i])
+            causes += [f"tensor {name!r} is {what}" for what in tensors.unsupported(subgraph.graph.tensors[i])]
+    return causes
+
+
+def _has_foreign_options(operator: FileOperator) -> bool:
+    """The runtimes ignore them, which is harmless only if they are empty."""
+    owner = operator.options_type.removesuffix("Options")
+    own = owner.upper() == operator.kind.replace("_", "") or operator.kind in _SHARED_OPTIONS.get(owner, ())
+    return bool(operator.options) and not own
+
+
+def _stand_in(subgraph: Subgraph, i: int) -> NamedTensor | None:
+    shape = subgraph.graph.tensors[i].shape
+    if shape and not subgraph.loading.resized:
+        with contextlib.suppress(RefopsError):
+            return subgraph.assembly.stand_in(subgraph.names[i], TensorInfo(shape, subgraph.encoding(i)))
+    return None

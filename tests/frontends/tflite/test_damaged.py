@@ -1,0 +1,49 @@
+"""A damaged model is refused, or runs, in every arithmetic."""
+
+import contextlib
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from refops import RefopsError, load_tflite
+from refops.ops.core.call import ARITHMETICS
+from tests.frontends.tflite.test_builtins import CASES
+from tests.support.cases import FOLDER
+
+SMALL_FILES = [path for path in sorted(FOLDER.glob("*/*.tflite")) if path.stat().st_size < 8000]
+MODELS = st.one_of(
+    st.sampled_from(CASES).map(lambda case: bytes(case.values[1]())),
+    st.sampled_from(SMALL_FILES).map(lambda path: path.read_bytes()),
+)
+
+
+def load_and_run(content, arithmetic):
+    """Anything but a result or a refusal fails the test. It says whether the model ran."""
+    with contextlib.suppress(RefopsError):
+        network = load_tflite(content)
+        results = network(*(np.zeros(x.shape, x.info.dtype) for x in network.inputs), arithmetic=arithmetic)
+        results = results if isinstance(results, tuple) else [results]
+        assert [y.shape for y in results] == [y.shape for y in network.outputs]
+        return True
+    return False
+
+
+def damaged(content, rng):
+    content = bytearray(content)
+    for _ in range(rng.integers(1, 4)):
+        place = rng.integers(len(content) // 4) * 4
+        word = rng.choice([0, 1, 2, 3, 7, 300, 2**16, 2**31 - 1, 2**31, 2**32 - 1, rng.integers(2**32)])
+        if rng.random() < 0.5:
+            content[place : place + 4] = int(word).to_bytes(4, "little")
+        else:
+            content[place + rng.integers(4)] ^= 1 << rng.integers(8)
+    return bytes(content)
+
+
+@settings(max_examples=25 * settings().max_examples)
+@given(MODELS, st.sampled_from(ARITHMETICS), st.integers(0, 2**32))
+def test_damaged_copies(content, arithmetic, seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(10):
+        load_and_run(damaged(content, rng), arithmetic)

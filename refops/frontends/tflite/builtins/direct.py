@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from refops import ops
+from refops.errors import expect
 from refops.frontends.tflite.node import Node, builtin
 from refops.ops.core.fields import axis_of
 
@@ -19,7 +20,6 @@ _FIXED: dict[str, ops.Operator] = {
     **{kind: ops.ElementwiseBinary(operation=name) for kind, name in _BINARY.items()},
     **{kind: ops.Comparison(operation=name) for kind, name in _COMPARISONS.items()},
     "CAST": ops.Cast(),
-    "DEQUANTIZE": ops.Dequantize(),
     "ELU": ops.Activation(function="elu", a=1.0),
     "GATHER_ND": ops.GatherNd(),
     "GELU": ops.Activation(function="gelu"),
@@ -64,6 +64,13 @@ def _add(node: Node) -> None:
     shifts = bool(node.options.get("PotScaleInt16")) and x.encoding.storage == "int16"
     op = ops.ElementwiseBinary(operation="add" if node.operator.kind == "ADD" else "sub", shift_int16=shifts)
     node.emit(op, x, y, activation=node.activation())
+
+
+@builtin("DEQUANTIZE")
+def _dequantize(node: Node) -> None:
+    x = node.input(0, scaled=True)
+    expect(not x.encoding.is_integer, "the input", x.encoding, "a type with a scale, or a float")
+    node.emit(ops.Dequantize(), x)
 
 
 @builtin("SQUARE")

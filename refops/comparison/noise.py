@@ -1,7 +1,5 @@
 """The noise that each layer of a quantized network adds."""
 
-import dataclasses
-import difflib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from refops import ops, text
+from refops import text
 from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
 from refops.comparison.difference import percent
 from refops.comparison.dump import sample_arrays
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
-from refops.comparison.report import Report
+from refops.comparison.pairing import Pairing, in_float
+from refops.comparison.report import Report, numbers
 from refops.errors import expect
-from refops.network import NamedTensor, Network, NetworkBuilder
+from refops.network import NamedTensor, Network
 from refops.network.runner import release
 from refops.ops.core.call import ARITHMETICS
-from refops.storage import FLOAT32, Encoding, QTensor, Tensor, codec
+from refops.storage import Tensor, codec
 
 BINS = np.linspace(-4.125, 4.125, 34)  # steps; the outer two take all beyond them
 _AT_A_TIME = 2**23  # elements of all tensors
@@ -90,7 +89,7 @@ class NoiseReport(Report):
     """What `quantization_error` gives. Print it for a table."""
 
     title = "Quantization error"
-    headings = (">#", "operator", ">own SNR dB", ">total SNR dB", ">saturated", ">range used", "tensor")
+    headings = (">#", ">index", "operator", ">own SNR dB", ">total SNR dB", ">saturated", ">range used", "tensor")
 
     reference: str
     samples: int
@@ -103,7 +102,7 @@ class NoiseReport(Report):
     def rows(self) -> list[Sequence[object]]:
         return [
             (
-                x.layer,
+                *numbers(x.layer, x.tensor),
                 x.operator,
                 f"{x.own_snr:.1f}",
                 f"{x.total_snr:.1f}",
@@ -143,7 +142,7 @@ class NoiseReport(Report):
 
     def as_dict(self) -> dict[str, Any]:
         keys = ("name", "layer", "operator", "own_snr", "total_snr", "saturated", "range_used")
-        layers = [{key: getattr(x, key) for key in keys} for x in self.layers]
+        layers = [{key: getattr(x, key) for key in keys} | {"index": x.tensor.index} for x in self.layers]
         return {"reference": self.reference, "samples": self.samples, "layers": layers}
 
 
@@ -164,77 +163,28 @@ def quantization_error(
         expect(against in ARITHMETICS, "against", repr(against), f"a float Network, or one of {ARITHMETICS}")
         reference, other, description = network, against, f"{against!r} arithmetic"
     arrays, _ = sample_arrays(network, inputs)
-    ours = _counterparts(reference, network)
-    theirs = {y.name: name for name, y in ours.items()}
+    pairing = Pairing(network, reference, other)
+    varying = {x.name for x in network.inputs}
+    for layer in network.layers:
+        if any(x.name in varying for x in layer.inputs):
+            varying.update(y.name for y in layer.outputs)
     rows = [
         LayerNoise(y, i, layer.label)
         for i, layer in enumerate(network.layers)
         for y in layer.outputs
-        if y.name in theirs and y.encoding.is_quantized and y.encoding.axis is None and y.info.size
+        if y.encoding.is_quantized and y.encoding.axis is None and y.info.size and y.name in varying
     ]
-    parts = {x.name: reference.part(theirs[x.name], ours) for x in rows}
-    rows = [x for x in rows if parts[x.name].inputs]
-    expect(rows, "the number of quantized layers with a counterpart in the reference", 0, "1 or more")
-    plan = network.plan(HOST, arithmetic, tuple(ours.values()))
-    whole = reference.with_outputs(theirs[x.name] for x in rows)
-    step = max(1, _AT_A_TIME // sum(y.info.size for y in ours.values()))
-
-    def real_outputs(run: Network, values: dict[str, Array]) -> list[Array]:
-        """What some of the reference's layers make of our tensors."""
-        given = [codec.recode(HOST, values[x.name], ours[x.name].encoding, x.encoding) for x in run.inputs]
-        results = run.plan(HOST, other)(given, mapped=True)
-        return [codec.decode(HOST, data, y.encoding) for data, y in zip(results, run.outputs, strict=True)]
-
+    expect(rows, "the number of quantized layers", 0, "1 or more")
+    tensors = (*network.inputs, *(y for layer in network.layers for y in layer.outputs))
+    plan = network.plan(HOST, arithmetic, tensors)
+    step = max(1, _AT_A_TIME // sum(x.info.size for x in tensors))
     for start in range(0, len(arrays[0]), step):
-        stored = network.stored_samples([data[start : start + step] for data in arrays])
         with np.errstate(all="ignore"):
-            values = dict(zip(ours, plan(stored, mapped=True), strict=True))
-            for x, total in zip(rows, real_outputs(whole, values), strict=True):
-                x._add(values[theirs[x.name]], real_outputs(parts[x.name], values)[0], total)
+            results = plan(network.stored_samples([data[start : start + step] for data in arrays]), mapped=True)
+            values = {x.name: y for x, y in zip(tensors, results, strict=True)}
+            totals = pairing.totals([x.name for x in rows], values)
+            for x in rows:
+                x._add(values[x.name], pairing.own(x.name, values), totals[x.name])
         for data in arrays:
             release(data)
     return NoiseReport(description, len(arrays[0]), sorted(rows, key=lambda x: x.own_snr))
-
-
-def in_float(network: Network) -> Network:
-    """The same layers and names, with every quantized tensor in float32."""
-
-    def plain(encoding: Encoding) -> Encoding:
-        return FLOAT32 if encoding.is_quantized else encoding
-
-    builder = NetworkBuilder()
-    tensors = {
-        x.name: builder.input(x.name, dataclasses.replace(x.info, encoding=plain(x.encoding))) for x in network.inputs
-    }
-    for name, value in network.constants.items():
-        tensors[name] = builder.constant(name, value.decode() if isinstance(value, QTensor) else value)
-    for layer in network.layers:
-        op, operands = layer.op, dict(zip(layer.call.names, (tensors[x.name] for x in layer.inputs), strict=True))
-        if isinstance(op, ops.Quantize):
-            op = ops.Dequantize()
-        elif isinstance(op, ops.QLstm):
-            op = ops.Lstm(cell_clip=op.cell_clip, projection_clip=op.projection_clip)
-        keywords: dict[str, Any] = {name: operands.pop(name) for name in op.keywords if name in operands}
-        keywords |= {
-            "name": layer.name,
-            "activation": layer.activation,
-            "output_names": [y.name for y in layer.outputs],
-        }
-        results = builder.add(op, *operands.values(), to=[plain(y.encoding) for y in layer.outputs], **keywords)
-        tensors |= {y.name: y for y in (results if isinstance(results, tuple) else [results])}
-    return builder.build([tensors[y.name] for y in network.outputs])
-
-
-def _counterparts(reference: Network, network: Network) -> dict[str, NamedTensor]:
-    """Our tensor for each of the reference's that has one. Converters rename tensors, so go by the layers."""
-    shapes = [[x.shape for x in side.inputs] for side in (reference, network)]
-    expect(shapes[0] == shapes[1], "the reference's input shapes", *shapes)
-    found = {x.name: y for x, y in zip(reference.inputs, network.inputs, strict=True)}
-    sides = [[(layer.op.label, y) for layer in side.layers for y in layer.outputs] for side in (reference, network)]
-    named = {(y.name, y.shape): y for _, y in sides[1]}
-    if all((x.name, x.shape) in named for _, x in sides[0]):
-        return found | {x.name: named[x.name, x.shape] for _, x in sides[0]}
-    keys = [[(label, y.shape) for label, y in side] for side in sides]
-    for i, j, length in difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks():
-        found |= {sides[0][i + n][1].name: sides[1][j + n][1] for n in range(length)}
-    return found

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from refops import text, writing
 from refops.comparison.figures import Chart
 from refops.errors import RefopsError
+from refops.network import NamedTensor
 
 
 class Report:
@@ -42,6 +43,11 @@ class Report:
         except ImportError as error:
             raise RefopsError("an HTML report needs refops's [report] extra: pip install jinja2 matplotlib") from error
         writing.write_text(path, page.render(self.title, self.summary(), self.charts(), self.headings, self.rows()))
+
+
+def numbers(layer: int | None, tensor: NamedTensor) -> tuple[object, object]:
+    """The first two cells of a row: the layer's position, and the tensor's index in the model's file."""
+    return "in" if layer is None else layer, "-" if tensor.index is None else tensor.index
 
 
 def _finite(value: Any) -> Any:

@@ -7,7 +7,8 @@ import numpy as np
 
 from refops.arrays import backends
 from refops.comparison import causes
-from refops.comparison.difference import Difference, Tolerance
+from refops.comparison.difference import Difference
+from refops.comparison.tolerance import Tolerance
 from refops.storage import QTensor
 from refops.storage.tensor import stored_values
 
@@ -24,7 +25,7 @@ def assert_matches(actual: Any, expected: Any, steps: int = 0, *, rtol: float = 
     Cause: a constant offset of +3
     """
     __tracebackhide__ = True
-    problem = _problem(actual, expected, Tolerance().overridden(steps, rtol, atol))
+    problem = _problem(actual, expected, Tolerance(steps=steps, rtol=rtol, atol=atol))
     if problem:
         raise AssertionError(problem)
 
@@ -44,9 +45,9 @@ def _problem(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
         if (got.size, got.itemsize) != (wanted.size, wanted.itemsize) or not got.size:
             return problem
         got = got.reshape(wanted.shape).view(wanted.dtype)
-    elif tolerance.allows(difference := Difference.between(got, wanted), got, wanted):
+    elif tolerance.covers(got, wanted):
         return None
     else:
-        problem = str(difference)
+        problem = str(Difference.between(got, wanted))
     cause = next(causes.from_values(got, wanted, tolerance), None)
     return f"{problem}\nCause: {cause}" if cause else problem

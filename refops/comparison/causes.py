@@ -11,7 +11,8 @@ from refops import ops
 from refops.arrays import backends
 from refops.arrays.adapter import Array
 from refops.comparison import operators
-from refops.comparison.difference import Difference, Tolerance, errors, is_float
+from refops.comparison.difference import errors, is_float
+from refops.comparison.tolerance import Tolerance
 from refops.errors import RefopsError
 from refops.network import Network
 from refops.ops.core.call import ARITHMETICS, Call
@@ -25,7 +26,7 @@ _NAMES = {"armnn": "Arm NN", "native": "the array library", "litert": "LiteRT", 
 @dataclass(frozen=True)
 class Cause:
     kind: str
-    """One of arithmetic, layout, shift, offset, activation, bit and border."""
+    """One of arithmetic, layout, shift, offset, activation, stuck, bit and border."""
     description: str
 
     def __str__(self) -> str:
@@ -36,8 +37,11 @@ def from_values(actual: Array, expected: Array, tolerance: Tolerance) -> Iterato
     """The causes that need no more than the two tensors."""
 
     def reproduces(guess: Array) -> bool:
-        return tolerance.allows(Difference.between(actual, guess), actual, guess)
+        return _reproduces(guess, actual, expected, tolerance)
 
+    if _is_stuck(actual):
+        yield Cause("stuck", f"the output is stuck at {actual.flat[0]:g}")
+        return
     for stored, wanted, guess in _other_layouts(expected):
         if reproduces(guess):
             yield Cause("layout", f"the output is stored as {stored}, not {wanted}")
@@ -46,12 +50,13 @@ def from_values(actual: Array, expected: Array, tolerance: Tolerance) -> Iterato
     gaps = errors(actual, expected)
     if np.count_nonzero(gaps) == 1:
         bits = (int.from_bytes(x[gaps != 0].tobytes(), "little") for x in (actual, expected))
-        if (flipped := next(bits) ^ next(bits)).bit_count() == 1:
+        rounding = Tolerance(steps=1, rtol=1e-5)  # it changes the lowest bits too
+        if (flipped := next(bits) ^ next(bits)).bit_count() == 1 and not rounding.covers(actual, expected):
             yield Cause("bit", f"a single flipped bit: bit {flipped.bit_length() - 1} of one element")
     elif is_float(expected):
         offset, largest = float(np.median(gaps)), max(abs(actual).max(), abs(expected).max())
         noise = 2 * float(np.spacing(largest)) + tolerance.atol + tolerance.rtol * float(largest)
-        if abs(offset) > 8 * noise and np.all(abs(gaps - offset) <= noise):
+        if gaps.size > 1 and abs(offset) > 8 * noise and np.all(abs(gaps - offset) <= noise):
             yield _offset(offset)
     elif expected.dtype.kind in "iu":
         for offset in _likely_offsets(gaps):
@@ -70,13 +75,16 @@ def from_layers(
             return part.plan(backends.HOST, arithmetic)(inputs)[0]
 
     def reproduces(guess: Array, tolerance: Tolerance = tolerance) -> bool:
-        return guess is not None and tolerance.allows(Difference.between(actual, guess), actual, guess)
+        return guess is not None and _reproduces(guess, actual, expected, tolerance)
 
+    expected, call = run(operands), part.layers[-1].call
     runtimes = [name for name in ARITHMETICS if name not in (arithmetic, "native")]
     if found := [name for name in runtimes if reproduces(run(operands, name), Tolerance())]:
         names = " and ".join(f"{_NAMES[name]}'s ({name!r})" for name in found)
         yield Cause("arithmetic", f"another arithmetic: {names}")
-    expected, call = run(operands), part.layers[-1].call
+    if _is_stuck(actual):  # any gross fault saturates, so nothing more can be told
+        yield from from_values(actual, expected, tolerance)
+        return
     unclamped = _unclamped(part, operands, arithmetic)
     if unclamped is not None:
         saturated, wrapped = _saturated_or_wrapped(unclamped, expected.dtype)
@@ -101,8 +109,17 @@ def from_layers(
     differs = errors(actual, expected) != 0
     interior = differs[operators.interior(part.layers[-1])]
     # A few differences could all fall on a wide border by chance.
-    if not interior.any() and (1 - interior.size / differs.size) ** np.count_nonzero(differs) < 0.05:
+    if not interior.any() and (1 - interior.size / differs.size) ** np.count_nonzero(differs) < 1e-4:
         yield Cause("border", "the differences lie only at the padded border")
+
+
+def _reproduces(guess: Array, actual: Array, expected: Array, tolerance: Tolerance) -> bool:
+    """A guess that is near shows nothing where the right values are as near."""
+    return (Tolerance() if tolerance.covers(actual, expected) else tolerance).covers(actual, guess)
+
+
+def _is_stuck(actual: Array) -> bool:
+    return actual.size > 2 and not errors(actual, np.broadcast_to(actual.flat[0], actual.shape)).any()
 
 
 def _other_layouts(x: Array) -> Iterator[tuple[str, str, Array]]:
@@ -128,7 +145,8 @@ def _offset(offset: float) -> Cause:
 
 def _likely_offsets(gaps: Array) -> set[int]:
     """Saturation shortens some gaps, and wrapping reverses some."""
-    return {int(gaps.min()), int(gaps.max())} - {0} if np.count_nonzero(gaps) > 1 else set()
+    ends = {int(gaps.min()), int(gaps.max())} - {0}
+    return {offset for offset in ends if np.count_nonzero(gaps == offset) > 1}  # one element fits any offset
 
 
 def _saturated_or_wrapped(x: Array, dtype: np.dtype) -> tuple[Array, Array]:

@@ -1,99 +1,26 @@
 """A device's dumped tensors against the reference."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from refops import text
-from refops.arrays import backends
-from refops.arrays.adapter import Array
-from refops.comparison import causes
-from refops.comparison.causes import Cause
-from refops.comparison.difference import Difference, Tolerance, errors, percent
+from refops import ops, text
+from refops.comparison.difference import Difference, percent
 from refops.comparison.dump import Dump, sample_arrays
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
-from refops.comparison.report import Report
+from refops.comparison.report import Report, numbers
+from refops.comparison.tolerance import Tolerance
+from refops.comparison.verdict import Run, TensorComparison
 from refops.errors import expect
-from refops.network import NamedTensor, Network
+from refops.network import Network
 from refops.network.runner import release
 from refops.storage import Tensor
+from refops.storage.tensor import stored_values
 
-
-@dataclass
-class TensorComparison:
-    """One dumped tensor. Its `own` error is against what the dump's earlier tensors should have led to."""
-
-    tensor: NamedTensor
-    layer: int | None
-    """Its layer's position in the network, or None for an input."""
-    _part: Network = field(repr=False)
-    _tolerance: Tolerance = field(repr=False)
-    _report: "Comparison" = field(repr=False)
-    total: Difference = field(default_factory=Difference)
-    own: Difference = field(default_factory=Difference)
-    _failures: list[int] = field(default_factory=list, repr=False)
-
-    @property
-    def name(self) -> str:
-        return self.tensor.name
-
-    @property
-    def operator(self) -> str:
-        return self._part.layers[-1].label if self._part.layers else "input"
-
-    @property
-    def layers(self) -> tuple[str, ...]:
-        """The layers that its own error may come from: several, where the dump lacks tensors in between."""
-        return tuple(layer.name for layer in self._part.layers)
-
-    @property
-    def matches(self) -> bool:
-        return not self._failures
-
-    @functools.cached_property
-    def cause(self) -> Cause | None:
-        """What reproduces the mismatch, in every sample that has it. It is looked for when first asked."""
-        found = None
-        for sample in self._failures:
-            actual = self._report.dump.values[self.name][sample, ...]
-            if self._part.layers:
-                operands, arithmetic = self._operands(sample), self._report.arithmetic
-                candidates = causes.from_layers(self._part, operands, actual, arithmetic, self._tolerance)
-            else:
-                candidates = causes.from_values(actual, self._expected(sample), self._tolerance)
-            found = next((cause for cause in candidates if found in (None, cause)), None)
-            if found is None:
-                break
-        return found
-
-    def own_errors(self) -> Array:
-        """Each element's own error, in the first sample that does not match, or else the very first."""
-        sample = self._failures[0] if self._failures else 0
-        return errors(self._report.dump.values[self.name][sample, ...], self._expected(sample))
-
-    def _operands(self, sample: int) -> list[Array]:
-        known = self._report.inputs | self._report.dump.values
-        return [x.info.stored(known[x.name][sample, ...]) for x in self._part.inputs]
-
-    def _expected(self, sample: int) -> Array:
-        if not self._part.layers:
-            return self.tensor.info.stored(self._report.inputs[self.name][sample, ...])
-        return self._part.plan(backends.HOST, self._report.arithmetic)(self._operands(sample))[0]
-
-    def _add(self, sample: int, reference: Array, tensors: Mapping[str, "TensorComparison"]) -> None:
-        """Compare one more sample, after the earlier tensors have."""
-        actual, index = self._report.dump.values[self.name][sample, ...], (sample,) * self._report.has_samples
-        total = own = Difference.between(actual, reference)
-        if any(x.name in tensors and tensors[x.name].total.count for x in self._part.inputs):
-            reference = self._expected(sample)
-            own = Difference.between(actual, reference)
-        self.total, self.own = self.total.then(total, index), self.own.then(own, index)
-        if not self._tolerance.allows(own, actual, reference):
-            self._failures.append(sample)
+_MOST_NAMES = 3
 
 
 @dataclass(repr=False)
@@ -101,14 +28,17 @@ class Comparison(Report):
     """What `compare` gives. Print it for a table."""
 
     title = "Device against reference"
-    headings = (">#", "operator", ">total", ">largest", ">own", ">largest", "verdict", "tensor")
+    headings = (">#", ">index", "operator", ">total", ">largest", ">own", ">largest", "verdict", "tensor")
 
-    arithmetic: str
-    inputs: dict[str, Array]
-    dump: Dump
-    has_samples: bool
-    tensors: dict[str, TensorComparison] = field(default_factory=dict)
+    _run: Run
+    tensors: dict[str, TensorComparison]
     """By name, in the order in which they are computed."""
+    unmatched: tuple[str, ...]
+    """The dump's entries that name no tensor."""
+
+    @property
+    def arithmetic(self) -> str:
+        return self._run.arithmetic
 
     def __repr__(self) -> str:
         return f"<Comparison of {len(self.tensors)} tensors, first_mismatch={self.first_mismatch!r}>"
@@ -122,38 +52,57 @@ class Comparison(Report):
         """The name of the first tensor whose own error passes the tolerance."""
         return next((x.name for x in self.mismatches), None)
 
-    @property
-    def unmatched(self) -> tuple[str, ...]:
-        """The dump's entries that name no tensor."""
-        return self.dump.unmatched
-
     def rows(self) -> list[Sequence[object]]:
         def verdict(x: TensorComparison) -> str:
             if x.matches:
-                return "tolerated" if x.own.count else "inherited" if x.total.count else "equal"
+                return x.verdict
             return f"MISMATCH: {x.cause.kind}" if x.cause else "MISMATCH"
 
         def cells(difference: Difference) -> tuple[str, str]:
             return (percent(difference.share), f"{difference.largest:.3g}") if difference.count else ("-", "-")
 
         return [
-            ("in" if x.layer is None else x.layer, x.operator, *cells(x.total), *cells(x.own), verdict(x), x.name)
+            (*numbers(x.layer, x.tensor), x.operator, *cells(x.total), *cells(x.own), verdict(x), x.name)
             for x in self.tensors.values()
         ]
 
     def summary(self) -> list[str]:
-        lines = [f"All {len(self.tensors)} dumped tensors match in {self.arithmetic!r} arithmetic."]
-        for x in self.mismatches[:1]:
-            place = "an input" if x.layer is None else f"layer {x.layer}, {x.operator}"
-            lines = [
-                f"Mismatches in {self.arithmetic!r} arithmetic: {len(self.mismatches)} of {len(self.tensors)} tensors.",
-                f"First mismatch: {text.shortened(x.name, 100)} ({place})",
-                f"Own error: {x.own}",
-                f"Cause: {x.cause or 'none of the usual ones reproduces it'}",
-            ]
-            if len(x.layers) > 1:
-                lines.append(f"It may lie in any of the {len(x.layers)} layers since the last dumped tensor.")
-        return lines + [f"Not in the model, so not compared: {', '.join(self.unmatched)}"] * bool(self.unmatched)
+        return [*self._findings(), *self._tolerated(), *self._left_out()]
+
+    def _findings(self) -> Iterator[str]:
+        if not self.mismatches:
+            yield f"All {len(self.tensors)} dumped tensors match in {self.arithmetic!r} arithmetic."
+            return
+        x = self.mismatches[0]
+        yield f"Mismatches in {self.arithmetic!r} arithmetic: {len(self.mismatches)} of {len(self.tensors)} tensors."
+        yield f"First mismatch: {text.shortened(x.name, 100)} {self._place(x)}"
+        yield f"Own error: {x.own}"
+        yield f"Cause: {x.cause or 'none of the usual ones reproduces it'}"
+        if len(x.layers) > 1:
+            yield "The dump has no tensor from within those layers. Dump some to find the one at fault."
+
+    def _place(self, x: TensorComparison) -> str:
+        """Where a tensor's own error may come from."""
+        index = "" if x.tensor.index is None else f", tensor {x.tensor.index}"
+        if x.layer is None:
+            return f"(an input){index}"
+        if len(x.layers) == 1:
+            return f"(layer {x.layer}, {x.operator}){index}"
+        first = [layer.name for layer in self._run.network.layers].index(x.layers[0])
+        return f"(from any of {len(x.layers)} layers, between {first} and {x.layer}){index}"
+
+    def _tolerated(self) -> Iterator[str]:
+        tolerated = [x for x in self.tensors.values() if x.verdict == "tolerated"]
+        for x in tolerated[:_MOST_NAMES]:
+            yield f"Tolerated in {text.shortened(x.name)}: {x.own.extent}."
+        if len(tolerated) > _MOST_NAMES:
+            yield f"Differences were tolerated in {len(tolerated)} tensors in all."
+
+    def _left_out(self) -> Iterator[str]:
+        if absent := [y.name for y in self._run.network.outputs if y.name not in self.tensors]:
+            yield f"Outputs that the dump lacks, so not compared: {_some(absent)}"
+        if self.unmatched:
+            yield f"Not in the model, so not compared: {_some(self.unmatched)}"
 
     def charts(self) -> Iterator[Chart]:
         tensors = list(self.tensors.values())
@@ -168,20 +117,25 @@ class Comparison(Report):
             mismatches=[i for i, x in enumerate(tensors) if not x.matches],
         )
         for x in self.mismatches[:MOST_DETAILS]:
-            yield _detail(x)
+            yield _detail(x, self._place(x))
 
     def as_dict(self) -> dict[str, Any]:
         tensors = [
             {"name": x.name, "index": x.tensor.index, "layer": x.layer, "operator": x.operator, "matches": x.matches}
             | {kind: dataclasses.asdict(d) | {"share": d.share} for kind, d in (("total", x.total), ("own", x.own))}
-            | {"cause": x.cause and dataclasses.asdict(x.cause)}
+            | {"verdict": x.verdict, "layers": x.layers, "cause": x.cause and dataclasses.asdict(x.cause)}
             for x in self.tensors.values()
         ]
         head = {"arithmetic": self.arithmetic, "first_mismatch": self.first_mismatch, "unmatched": self.unmatched}
         return head | {"tensors": tensors}
 
 
-def _detail(x: TensorComparison) -> Detail:
+def _some(names: Sequence[str]) -> str:
+    listed = ", ".join(text.shortened(name) for name in names[:_MOST_NAMES])
+    return listed if len(names) <= _MOST_NAMES else f"{listed} and {len(names) - _MOST_NAMES} more"
+
+
+def _detail(x: TensorComparison, place: str) -> Detail:
     gaps = x.own_errors()
     finite = np.nan_to_num(gaps, posinf=0, neginf=0)
     low, high = float(finite.min()), float(finite.max())
@@ -189,7 +143,7 @@ def _detail(x: TensorComparison) -> Detail:
     bins = np.arange(low - 1.5, high + 2) if in_steps and high - low < 600 else 61
     counts, edges = np.histogram(finite, bins)
     return Detail(
-        heading=f"{'Input' if x.layer is None else f'Layer {x.layer}'}: {x.name}",
+        heading=f"{text.shortened(x.name, 60)} {place}",
         caption=f"{x.own}. Cause: {x.cause or 'not found'}.",
         counts=counts,
         edges=edges,
@@ -221,18 +175,22 @@ def compare(
     given = {
         x.name: np.array(data) if data.flags.writeable else data for x, data in zip(network.inputs, arrays, strict=True)
     }
-    report = Comparison(arithmetic, given, Dump.read(network, actual, count), has_samples)
+    dump = Dump.read(network, actual, count)
+    run = Run(network, arithmetic, given, dump.values, has_samples)
+    tensors = {}
     places = [(None, x) for x in network.inputs]
     for position, x in [*places, *((i, y) for i, layer in enumerate(network.layers) for y in layer.outputs)]:
-        if x.name in report.dump.values:
-            part = network.part(x.name, report.dump.values)
-            tolerance = Tolerance.promised(part.layers, x.info.dtype, arithmetic).overridden(steps, rtol, atol)
-            report.tensors[x.name] = TensorComparison(x, position, part, tolerance, report)
-    plan = network.plan(backends.HOST, arithmetic, tuple(x.tensor for x in report.tensors.values()))
+        if x.name in dump.values:
+            part = network.part(x.name, dump.values)
+            # The index next to the right one is no nearer than any other.
+            is_index = bool(part.layers) and isinstance(part.layers[-1].op, ops.ArgMinMax)
+            tolerance = Tolerance.promised(part.layers, x, arithmetic)
+            tolerance = tolerance.overridden(None if is_index else steps, rtol, atol, for_floats=x.encoding.is_float)
+            tensors[x.name] = TensorComparison(x, position, part, tolerance, run)
     for sample in range(count):
-        references = plan(network.stored_inputs([x[sample, ...] for x in arrays]))
-        for tensor, reference in zip(report.tensors.values(), references, strict=True):
-            tensor._add(sample, np.asarray(reference), report.tensors)
-        for x in (*arrays, *report.dump.values.values()):
+        references = network.trace(*(x[sample, ...] for x in arrays), names=tensors, arithmetic=arithmetic)
+        for name, tensor in tensors.items():
+            tensor.add(sample, np.asarray(stored_values(references[name])), tensors)
+        for x in (*arrays, *dump.values.values()):
             release(x)
-    return report
+    return Comparison(run, tensors, dump.unmatched)

@@ -1,18 +1,11 @@
-"""How far two tensors are apart, and how far they may be."""
+"""How far two tensors are apart."""
 
-import math
-import numbers
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from refops import ops
 from refops.arrays.adapter import Array
-from refops.comparison import operators
-from refops.errors import expect
-from refops.network import Layer
 
 
 def is_float(x: Array) -> bool:
@@ -62,55 +55,18 @@ class Difference:
         largest = max(self.largest, later.largest)
         return replace(first, size=self.size + later.size, count=self.count + later.count, largest=largest)
 
+    @property
+    def extent(self) -> str:
+        """How many elements differ, and by how much."""
+        unit = "" if isinstance(self.actual, float) else " step" if self.largest == 1 else " steps"
+        return f"{self.count} of {self.size} elements differ ({percent(self.share)}), by up to {self.largest:g}{unit}"
+
     def __str__(self) -> str:
         if self.index is None:
             return "no element differs"
-        unit = "" if isinstance(self.actual, float) else " step" if self.largest == 1 else " steps"
-        return (
-            f"{self.count} of {self.size} elements differ ({percent(self.share)}), by up to {self.largest:g}{unit}; "
-            f"the first is at {list(self.index)}: got {self.actual:.9g}, expected {self.expected:.9g}"
-        )
+        first = f"the first is at {list(self.index)}: got {self.actual:.9g}, expected {self.expected:.9g}"
+        return f"{self.extent}; {first}"
 
 
 def percent(share: float) -> str:
     return f"{100 * share:.3g}%" if share >= 1e-4 or not share else "<0.01%"
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """Integers may be `steps` off in a `share` of the elements; floats, atol + rtol·|y| + ptol·max|y|."""
-
-    steps: float = 0
-    share: float = 1
-    rtol: float = 0
-    atol: float = 0
-    ptol: float = 0
-
-    @classmethod
-    def promised(cls, layers: Sequence[Layer], dtype: Any, arithmetic: str) -> Self:
-        """What refops promises for the result of some layers."""
-        rtol = {"float16": 2e-3, "bfloat16": 2**-7}.get(dtype.name, 1e-5)
-        inexact = [layer.op for layer in layers if operators.uses_libm(layer)]
-        steps = int(bool(layers) and layers[-1].call.to.is_quantized)
-        if arithmetic != "armnn":
-            # Their float sums run in another order, so an error is in proportion to the largest terms.
-            computed = any(not layer.op.moves and layer.call.to.is_float for layer in layers)
-            return cls(steps * (arithmetic == "native"), 1, *((rtol, 1e-6, 1e-5) if computed else ()))
-        if not inexact:
-            return cls()
-        share = 1 if any(isinstance(op, ops.Lstm) for op in inexact) else 1 / 200
-        return cls(steps * (1 + any(isinstance(op, ops.QLstm) for op in inexact)), share, rtol, 1e-6)
-
-    def overridden(self, steps: float | None, rtol: float | None, atol: float | None) -> Self:
-        for name, value in {"steps": steps, "rtol": rtol, "atol": atol}.items():
-            expect(value is None or (isinstance(value, numbers.Real) and value >= 0), name, repr(value), "0 or more")
-        result = self if steps is None else replace(self, steps=steps, share=1)
-        return result if rtol is atol is None else replace(result, rtol=rtol or 0, atol=atol or 0, ptol=0)
-
-    def allows(self, difference: Difference, actual: Array, expected: Array) -> bool:
-        if not difference.count:
-            return True
-        if not is_float(expected):
-            return difference.largest <= self.steps and difference.count <= math.ceil(self.share * difference.size)
-        size = np.nan_to_num(abs(expected.astype(np.float64)), posinf=0)
-        return bool(np.all(abs(errors(actual, expected)) <= self.atol + self.rtol * size + self.ptol * size.max()))

@@ -1,10 +1,19 @@
 """What a comparison knows about particular operators."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from refops import ops
+from refops.arrays.adapter import Array
 from refops.network import Layer
+from refops.storage import FLOAT32, QTensor, Tensor
 
+_CONVOLUTIONS = (ops.Convolution2d, ops.DepthwiseConvolution2d, ops.Convolution3d, ops.TransposeConvolution2d)
+PRODUCTS = (*_CONVOLUTIONS, ops.FullyConnected, ops.BatchMatMul)
+_SUMS = (*PRODUCTS, ops.Mean, ops.Reduce, ops.Pooling2d, ops.Pooling3d, ops.Resize, ops.ScatterNd)
+_POINTWISE = (ops.Activation, ops.Prelu, ops.ElementwiseUnary, ops.ElementwiseBinary, ops.Cast, ops.Dequantize)
 _LIBM_OPERATORS = (ops.Softmax, ops.LogSoftmax, ops.Normalization, ops.Lstm, ops.QLstm, ops.DetectionPostProcess)
 _LIBM_FUNCTIONS = {"sigmoid", "tanh", "soft_relu", "elu", "gelu", "exp", "log", "sin", "power"}
 
@@ -15,6 +24,40 @@ def uses_libm(layer: Layer) -> bool:
     if isinstance(op, ops.BatchMatMul) and (op.adjoint_x or op.adjoint_y):
         return True
     return isinstance(op, _LIBM_OPERATORS) or bool({_function(op), _function(layer.activation)} & _LIBM_FUNCTIONS)
+
+
+def is_exact(layer: Layer, arithmetic: str) -> bool:
+    """Whether the arithmetic promises this layer's very bytes."""
+    if uses_libm(layer) and arithmetic == "armnn":
+        return False
+    y = layer.outputs[0].encoding
+    only_moves = layer.op.moves and not uses_libm(layer)
+    if arithmetic == "armnn" or only_moves:
+        return True
+    return not (y.is_float or (y.is_quantized and arithmetic == "native"))
+
+
+def apply(layer: Layer, operands: Sequence[Tensor], arithmetic: str, to: object = None) -> tuple[Tensor, ...]:
+    """A layer's operator on other operands, without its activation."""
+    named = dict(zip(layer.call.names, operands, strict=True))
+    keywords = {name: named.pop(name) for name in layer.op.keywords if name in named}
+    to = to or [y.encoding for y in layer.outputs]
+    results = layer.op(*named.values(), to=to, arithmetic=arithmetic, **keywords)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def terms(layer: Layer, operands: Sequence[Tensor]) -> Array:
+    """For each element of a sum, the total of its terms' magnitudes. It is 0 for any other layer."""
+    if not isinstance(layer.op, _SUMS):
+        return np.zeros(())
+    real = [x.decode() if isinstance(x, QTensor) else x for x in operands]
+    (total,) = apply(layer, [abs(x) for x in real], "native", FLOAT32)
+    return np.nan_to_num(abs(total), posinf=0)
+
+
+def may_cancel(layer: Layer) -> bool:
+    """Whether large values may cancel inside it in ways that `terms` does not tell, as in an LSTM."""
+    return not isinstance(layer.op, (*_SUMS, *_POINTWISE, ops.Softmax, ops.LogSoftmax))
 
 
 def interior(layer: Layer) -> tuple[slice, ...]:

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 import refops
 from refops import Encoding, QTensor, RefopsError, TensorInfo, ops
-from refops.comparison.noise import in_float
+from refops.comparison.pairing import in_float
 from refops.testing import assert_matches
 from tests.network.test_network import peak
 from tests.support.networks import IMAGE, classifier, classifier_file, samples
@@ -228,3 +229,57 @@ def test_assert_matches_counts_steps(error, steps):
 def test_assert_matches_explains(actual, message):
     with pytest.raises(AssertionError, match=message):
         assert_matches({"y": actual}, {"y": QTensor(stored(X), IMAGE.encoding)})
+
+
+@pytest.mark.parametrize("code", [-128, 0, 127])
+def test_a_stuck_buffer_is_no_offset(code):
+    dump = device(NET, X, "second", lambda compute, _, *xs: np.full_like(compute(*xs), code))
+    assert refops.compare(NET, [X], dump).tensors["second"].cause.kind == "stuck"
+
+
+def test_one_step_in_one_element_is_no_flipped_bit_and_no_border():
+    def tie(compute, _, *operands):
+        y = compute(*operands)
+        y[0, 0, 0, 5] ^= 1
+        return y
+
+    assert refops.compare(NET, [X], device(NET, X, "second", tie)).tensors["second"].cause is None
+
+
+def test_an_output_alone_blames_no_one_layer():
+    report = refops.compare(NET, [X], {"softmax": np.int8([1, 2, 3, 4, 9])})
+    assert "First mismatch: softmax (from any of 7 layers, between 0 and 6)" in str(report)
+
+
+@pytest.mark.parametrize("steps", [None, 1000])
+def test_a_corrupt_index_blames_the_layer_that_made_it(steps):
+    builder = refops.NetworkBuilder()
+    x = builder.input("x", TensorInfo((3,), Encoding("int32")))
+    indices = builder.add(ops.ElementwiseBinary(operation="add"), x, np.int32([1]), name="indices")
+    network = builder.build(builder.add(ops.Gather(), random((5, 2)), indices, name="rows"))
+    dump = {"indices": np.int32([1, 99, 3]), "rows": random((3, 2))}
+    report = refops.compare(network, [np.int32([0, 1, 2])], dump, steps=steps)
+    assert [x.verdict for x in report.tensors.values()] == ["mismatch", "inherited"]
+
+
+def test_noise_finds_a_quantize_that_the_float_model_lacks():
+    folder = Path(__file__).parents[1] / "cases" / "workflows"
+    network, original = (refops.load_tflite(folder / f"detector_head{end}.tflite") for end in ("", "_float"))
+    report = refops.quantization_error(network, [np.load(folder / "detector_head.npz")["in0"]], against=original)
+    assert len(report.layers) == len(network.layers)
+    assert (report.layers[0].operator, round(report.layers[0].own_snr)) == ("Quantize", 0)
+    assert report.layers[1].own_snr > 40
+
+
+def test_noise_keeps_a_layer_that_has_no_counterpart():
+    builder = refops.NetworkBuilder()
+    y = builder.add(ops.Activation(function="tanh", a=1, b=1), builder.input("x", TensorInfo((1000,))))
+    original = builder.build(y)
+    builder = refops.NetworkBuilder()
+    y = builder.add(ops.Quantize(), builder.input("x", TensorInfo((1000,))), to=Encoding("qsymm_s16", 2**-12))
+    y = builder.add(ops.Activation(function="tanh", a=1, b=1), y, to=Encoding("qsymm_s16", 2**-12))
+    y = builder.add(
+        ops.ElementwiseBinary(operation="mul"), y, np.float32([1]), to=Encoding("qsymm_s8", 0.5), name="mul"
+    )
+    report = refops.quantization_error(builder.build(y), [random((2, 1000))], against=original)
+    assert (len(report.layers), report.layers[0].name) == (3, "mul")

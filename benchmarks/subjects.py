@@ -9,6 +9,7 @@ import refops
 from benchmarks.timing import seconds
 from refops import TensorHandle, TensorInfo, ops
 from tests.support.real_models import RUNTIMES_OF, RealModel
+from tests.support.runtimes import stacked
 from tests.support.tensors import assert_promise, host
 from tests.support.tflite_files import encoding_of
 
@@ -85,8 +86,7 @@ class Model(RealModel):
 
     def _find_outputs(self, arithmetic):
         if arithmetic == "armnn" and not self.armnn:
-            results = [host(self.network(*self.sample(i))) for i in range(self.count)]
-            return [np.stack(ys) for ys in zip(*results, strict=True)]
+            return stacked([host(self.network(*self.sample(i))) for i in range(self.count)])
         return self.outputs(arithmetic, self.armnn)
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 import refops
-from tests.support.runtimes import LiteRt, Micro
+from tests.support.runtimes import stacked, start
 from tests.support.tensors import random
 from tests.support.tflite_files import stored
 
@@ -46,10 +46,10 @@ _FEWER_SAMPLES = {
 
 
 class RealModel:
-    def __init__(self, folder, name):
+    def __init__(self, folder, name, count=8):
         self.name, self.path = name, folder / f"{name}.tflite"
         self.network = refops.load_tflite(self.path)
-        self.count = _FEWER_SAMPLES.get(name, 8)
+        self.count = _FEWER_SAMPLES.get(name, count)
 
     @functools.cached_property
     def inputs(self):
@@ -70,14 +70,9 @@ class RealModel:
     def outputs(self, runtime, armnn=None):
         """What a real runtime gives for `inputs`. Arm NN needs its driver, `armnn`."""
         declared = self.network.outputs
-        samples = [self.sample(i) for i in range(self.count)]
         if runtime == "armnn":
-            results = [armnn.model(self.path, sample, declared)[1] for sample in samples]
-        else:
-            content = self.path.read_bytes()
-            run = LiteRt(content) if runtime == "litert" else Micro(content, len(declared))
-            results = [run(*sample) for sample in samples]
-        return [np.stack(ys) for ys in zip(*results, strict=True)]
+            return stacked([armnn.model(self.path, self.sample(i), declared)[1] for i in range(self.count)])
+        return start(runtime, self.path.read_bytes(), len(declared)).map(*self.inputs)
 
 
 def _photograph(height, width):

@@ -2,10 +2,32 @@
 
 import importlib
 
+import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
-class LiteRt:
+class Runtime:
+    """A subclass has `reset`, and `step`, which runs one sample from the state that the last one left."""
+
+    def __call__(self, *inputs):
+        self.reset()
+        return self.step(*inputs)
+
+    def map(self, *inputs):
+        """Each input and each result has a leading axis of samples."""
+        return stacked([self(*sample) for sample in zip(*inputs, strict=True)])
+
+    def feed(self, *inputs):
+        """As `map`, but the samples are frames, and state carries over."""
+        return stacked([self.step(*frame) for frame in zip(*inputs, strict=True)])
+
+
+def stacked(results):
+    """From the outputs of each sample, to the samples of each output."""
+    return [np.stack(ys) for ys in zip(*results, strict=True)]
+
+
+class LiteRt(Runtime):
     """The reference kernels; or with `xnnpack`, the production engine."""
 
     def __init__(self, content, *, xnnpack=False, threads=None, keep_tensors=False):
@@ -18,26 +40,36 @@ class LiteRt:
         self.interpreter.allocate_tensors()
         self.invoke = self.interpreter.invoke
 
-    def __call__(self, *inputs):
+    def reset(self):
         self.interpreter.reset_all_variables()
+
+    def step(self, *inputs):
         for details, x in zip(self.interpreter.get_input_details(), inputs, strict=True):
             self.interpreter.set_tensor(details["index"], x)
         self.invoke()
         return [self.interpreter.get_tensor(details["index"]) for details in self.interpreter.get_output_details()]
 
 
-class Micro:
+class Micro(Runtime):
     def __init__(self, content, outputs=1):
         runtime = importlib.import_module("tflite_micro.python.tflite_micro.runtime")
         self.interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**24)
         self.invoke, self.outputs = self.interpreter.invoke, outputs
 
-    def __call__(self, *inputs):
+    def reset(self):
         self.interpreter.reset()
+
+    def step(self, *inputs):
         for slot, x in enumerate(inputs):
             self.interpreter.set_input(x, slot)
         self.invoke()
         return [self.interpreter.get_output(slot) for slot in range(self.outputs)]
+
+
+def start(runtime, content, outputs=1):
+    if runtime == "tflite-micro":
+        return Micro(content, outputs)
+    return LiteRt(content, xnnpack=runtime == "xnnpack")
 
 
 RUNTIMES = {"litert": LiteRt, "tflite-micro": Micro}

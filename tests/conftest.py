@@ -5,8 +5,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import download, earlier
 from tests.support.armnn import ArmNN
-from tests.support.download import HOW_TO_GET_THEM, models_folder
 
 # Two devices for the sharding tests. This must come before JAX starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
@@ -49,10 +49,19 @@ def armnn():
 
 @pytest.fixture(scope="session")
 def models():
-    folder = models_folder()
+    folder = download.models_folder()
     if not folder:
-        pytest.skip(HOW_TO_GET_THEM)
+        pytest.skip(download.HOW_TO_GET_THEM)
     return folder
+
+
+@pytest.fixture(scope="session")
+def earlier_runtimes():
+    folder = os.environ.get("REFOPS_EARLIER")
+    require(folder, earlier.HOW_TO_GET_THEM)
+    runtimes = earlier.EarlierRuntimes(os.path.abspath(folder))
+    yield runtimes
+    runtimes.close()
 
 
 def require_runtime(name):

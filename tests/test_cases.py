@@ -5,6 +5,7 @@ import pytest
 from refops import RefopsError
 from tests.conftest import THOROUGH
 from tests.support.cases import assert_agree, recorded_models
+from tests.support.earlier import RUNTIME_OF
 
 # Each must fail, so a line goes when its case passes.
 NOT_YET = [
@@ -92,3 +93,9 @@ def test_recorded_outputs(model, arithmetic, backend):
     else:
         # A dynamic-range layer quantizes floats as it runs, so their last bit can flip a code in many a sample.
         assert_agree(got, model.recorded(arithmetic), share=0.25 if model.name.endswith("__dynamic") else 1)
+
+
+@pytest.mark.parametrize("model", recorded_models("earlier-releases"), ids=lambda model: model.name)
+def test_the_earlier_releases_give_what_was_recorded(model, earlier_runtimes):
+    (arithmetic,) = RUNTIME_OF.keys() & model.arithmetics
+    assert_agree(earlier_runtimes(arithmetic, model.path.read_bytes(), model.inputs), model.recorded(arithmetic))

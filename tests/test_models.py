@@ -1,20 +1,50 @@
 """Real models, beside the three real runtimes."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import refops
 from refops import RefopsError
-from tests.conftest import require_runtime
+from tests.conftest import THOROUGH, require_runtime
+from tests.support import cases
 from tests.support.real_models import RUNTIMES_OF, RealModel
-from tests.support.runtimes import LiteRt
+from tests.support.runtimes import LiteRt, start
 from tests.support.tensors import assert_same, host
 
 FLOAT_LAYERS = {"pretrainedResnet", "kws_ref_model_float32", "trained_lstm", "traffic_model"}
 """These agree to rounding, and the other models byte for byte."""
 
+QUICK_TO_COMPILE = {"ad01_int8", "kws_ref_model", "seanet_conv0", "split_concat", "trained_lstm_int8"}
+
 PAIRS = [(name, runtime) for name, runtimes in RUNTIMES_OF.items() for runtime in runtimes]
 PAIRS.remove(("kws_ref_model_float32", "litert"))  # int8 weights under float activations are refused
+
+# Each must fail, so a line goes when its case passes.
+NOT_YET = [
+    "okay_nabu_v1 litert",
+    "okay_nabu_v1 tflite-micro",
+    "okay_nabu_v2 litert",
+    "okay_nabu_v2 tflite-micro",
+    "sdpa_composite litert",
+    "ad01_int8 litert-2.3",
+    "ad01_int8 tflite-micro-2026.02",
+    "kws_ref_model litert-2.3",
+    "kws_ref_model tflite-micro-2026.02",
+    "mnist_quantized xnnpack",
+    "okay_nabu_v1 xnnpack",
+    "okay_nabu_v2 xnnpack",
+    "sdpa_composite xnnpack",
+]
+
+
+def each_pair(names, arithmetics):
+    pairs = []
+    for name, arithmetic in itertools.product(names, arithmetics):
+        marks = pytest.mark.xfail(f"{name} {arithmetic}" in NOT_YET, reason="not built yet", strict=True)
+        pairs.append(pytest.param(name, arithmetic, marks=marks))
+    return pytest.mark.parametrize(("name", "arithmetic"), pairs)
 
 
 def assert_agree(name, got, expected):
@@ -38,10 +68,32 @@ def test_outputs(models, name, arithmetic, request):
     armnn = request.getfixturevalue("armnn") if arithmetic == "armnn" else None
     model = RealModel(models, name)
     expected = model.outputs(arithmetic, armnn)
-    for backend in "numpy", "jax":
+    for backend in ("numpy", "jax") if THOROUGH or name in QUICK_TO_COMPILE else ("numpy",):
         run = model.network.compile(backend, arithmetic)
         assert_agree(name, run.map(*model.inputs), expected)
         assert_agree(name, run(*model.sample()), [ys[0] for ys in expected])
+
+
+@each_pair(["ad01_int8", "kws_ref_model"], ["litert-2.3", "tflite-micro-2026.02"])
+def test_earlier_releases(models, earlier_runtimes, name, arithmetic):
+    model = RealModel(models, name)
+    expected = earlier_runtimes(arithmetic, model.path.read_bytes(), model.inputs)
+    assert_same(model.network.compile("numpy", arithmetic).map(*model.inputs), expected)
+
+
+@each_pair(["mnist_quantized", "sdpa_composite"], ["litert", "xnnpack"])
+def test_models_from_the_newer_converter(models, name, arithmetic):
+    model = RealModel(models / "recent", name, count=4)
+    cases.assert_agree(host(model.network.compile("numpy", arithmetic).map(*model.inputs)), model.outputs(arithmetic))
+
+
+@each_pair(["okay_nabu_v1", "okay_nabu_v2"], ["litert", "tflite-micro", "xnnpack"])
+def test_streaming_models(models, name, arithmetic):
+    require_runtime(arithmetic)
+    model = RealModel(models / "recent", name, count=200)
+    expected = start(arithmetic, model.path.read_bytes()).feed(*model.inputs)
+    assert len(np.unique(expected)) > 1
+    assert_same(model.network.compile("numpy", arithmetic).stream().feed(*model.inputs), expected)
 
 
 @pytest.mark.parametrize("name", ["seanet_add0", "seanet_conv0", "seanet_transpose_conv0", "person_detect"])

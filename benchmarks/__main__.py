@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.armnn import ArmNN
 from tests.support.download import HOW_TO_GET_THEM, models_folder
 
-NAMES = ("models", "workloads", "operators", "interfaces", "pipelines")
+NAMES = ("models", "workloads", "operators", "interfaces", "pipelines", "encodings")
 NEED_MODELS = ("models", "interfaces", "pipelines")
 
 

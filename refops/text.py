@@ -37,3 +37,13 @@ def as_file_name(name: str) -> str:
 def shortened(name: str, length: int = 48) -> str:
     """Converters write names of hundreds of characters, and both ends tell them apart."""
     return name if len(name) <= length else f"{name[: length // 2 - 2]}...{name[-(length // 2 - 1) :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """A few names, for a message that must stay short."""
+    shown = ", ".join(repr(shortened(name)) for name in names[:most]) or "nothing"
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

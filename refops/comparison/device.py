@@ -1,7 +1,7 @@
 """A device's dumped tensors against the reference."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -156,7 +156,7 @@ def _detail(x: TensorComparison, place: str) -> Detail:
 def compare(
     network: Network,
     inputs: Sequence[Tensor],
-    actual: Mapping[Any, Tensor],
+    dump: Dump,
     *,
     arithmetic: str = "armnn",
     steps: int | None = None,
@@ -166,7 +166,6 @@ def compare(
     """Compare the tensors that a device dumped with the network's own.
 
     `inputs` has one tensor for each input, all with a leading axis of samples or none.
-    `actual` holds any of the tensors, by name or index: a dict, an .npz, or a folder of .npy or raw files.
     The tolerance is the arithmetic's promise, unless `steps` (for integers) or `rtol` and `atol` (for floats) give one.
     """
     expect(isinstance(network, Network), "network", type(network), "a Network")
@@ -175,7 +174,6 @@ def compare(
     given = {
         x.name: np.array(data) if data.flags.writeable else data for x, data in zip(network.inputs, arrays, strict=True)
     }
-    dump = Dump.read(network, actual, count)
     run = Run(network, arithmetic, given, dump.values, has_samples)
     tensors = {}
     places = [(None, x) for x in network.inputs]

@@ -1,20 +1,46 @@
-"""`refops.compare`, which takes a dump's path as well as its tensors."""
+"""`refops.compare`, which takes a dump as a device left it."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from refops import comparison, writing
+from refops import comparison
+from refops.comparison.dump import Dump, sample_arrays
 from refops.errors import expect
-from refops.files import reading
+from refops.files import dumps
 from refops.network import Network
 from refops.storage import Tensor
+from refops.writing import PathLike
 
 
 def compare(
-    network: Network, inputs: Sequence[Tensor], actual: Mapping[Any, Tensor] | writing.PathLike, **options: Any
+    network: Network,
+    inputs: Sequence[Tensor],
+    actual: Mapping[Any, Tensor] | PathLike,
+    *,
+    arithmetic: str | None = None,
+    strict: bool = False,
+    by_layer: bool = False,
+    names: Mapping[Any, Any] | PathLike | None = None,
+    **options: Any,
 ) -> comparison.Comparison:
-    if not isinstance(actual, Mapping):
-        expect(isinstance(actual, str | Path), "actual", type(actual), "a dict of tensors, or a dump's path")
-        actual = reading.read_dump(Path(actual))
-    return comparison.compare(network, inputs, actual, **options)
+    """Compare the tensors that a device dumped with the network's own.
+
+    `inputs` has one tensor for each input, all with a leading axis of samples or none.
+    `actual` holds any of the tensors: a dict, or the path of a file or a folder.
+    Its entries go by the tensors' names or indices, `by_layer` by the number in each, or through a table of `names`.
+    If `strict`, every entry must be whole and used, and every output present.
+    Without an `arithmetic`, a folder that refops wrote is judged in its own.
+    The tolerance is the arithmetic's promise, unless `steps` (for integers) or `rtol` and `atol` (for floats) give one.
+    """
+    dump = _dump(network, inputs, actual, strict=strict, by_layer=by_layer, names=names)
+    if arithmetic is None and (manifest := dumps.manifest_of(actual)):
+        arithmetic = manifest.arithmetic
+    return comparison.compare(
+        network, inputs, dump, arithmetic="armnn" if arithmetic is None else arithmetic, **options
+    )
+
+
+def _dump(network: Network, inputs: Sequence[Tensor], actual: Mapping[Any, Tensor] | PathLike, **matching: Any) -> Dump:
+    expect(isinstance(network, Network), "network", type(network), "a Network")
+    arrays, _ = sample_arrays(network, inputs)
+    return dumps.read(network, actual, len(arrays[0]) if arrays else 1, **matching)

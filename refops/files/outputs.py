@@ -1,55 +1,76 @@
 """Writing tensors as they are computed, so that they need not fit in memory."""
 
-import json
+import contextlib
+import os
 import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from refops import text
+from refops import writing
 from refops.arrays.adapter import Array
 from refops.errors import RefopsError, expect
-from refops.files import reading
-from refops.network import NamedTensor
+from refops.files import dumps, manifest, naming, reading
+from refops.files.manifest import Manifest
+from refops.network import NamedTensor, Network
 
 
-def describe(x: NamedTensor) -> dict[str, Any]:
-    fields = {name: np.asarray(getattr(x.encoding, name)).tolist() for name in ("dtype", "scale", "offset", "axis")}
-    if x.encoding.block:
-        fields["block"] = x.encoding.block
-    encoding = fields if x.encoding.is_quantized else {"dtype": x.encoding.dtype}
-    return {"name": x.name, "index": x.index, "shape": x.shape, "stored_as": x.encoding.storage, "encoding": encoding}
-
-
-def check_distinct(targets: Sequence[Path | None], sources: Sequence[Path]) -> None:
-    """Refuse to write over anything that the command reads, or one output over another."""
-    taken = [path.resolve() for path in sources]
-    for target in filter(None, targets):
-        place = target.resolve()
-        clash = any(path.is_relative_to(place) or (path.is_dir() and place == path) for path in taken)
-        expect(not clash, f"the output {target}", "also an input, or another output", "a path of its own")
+def check_targets(files: Sequence[Path | None], folder: Path | None, sources: Sequence[Path | None]) -> None:
+    """Refuse what cannot be written, and to write over anything that the command reads, or one output over another."""
+    targets = [(path, writing.check(path)) for path in files if path]
+    if folder:
+        targets.append((folder, writing.check(folder, folder=True)))
+    if not targets:
+        return
+    read = [path for path in sources if path]
+    read += [file for path in read if os.path.isdir(path) for file in dumps.files_in(path)]
+    taken = [Path(os.path.realpath(path)) for path in read]
+    for path, place in targets:
+        clash = any(other.is_relative_to(place) or _is_same(other, place) for other in taken)
+        expect(not clash, f"the output {path}", "also an input, or another output, or holds one", "a path of its own")
         taken.append(place)
+    if folder:
+        _earlier_files(folder)
 
 
-def check_replaceable(folder: Path) -> None:
-    """Only an earlier run's own files are ever replaced."""
-    if folder.exists():
-        known = reading.manifest(folder)
-        ours = {*known, *[reading.MANIFEST] * bool(known)}
-        if not folder.is_dir() or any(file.name not in ours for file in folder.iterdir()):
-            raise RefopsError(f"cannot write {folder}: it exists, and holds more than an earlier run's files")
+def _is_same(one: Path, other: Path) -> bool:
+    """Paths that differ may still be one file, as where case does not count."""
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False
+
+
+def _earlier_files(folder: Path) -> list[str]:
+    """Only an earlier run's own files are ever replaced. A mount point has a lost+found, which stays."""
+    if not folder.exists():
+        return []
+    earlier = Manifest.read(folder)
+    ours = {manifest.NAME, *earlier.tensors} if earlier else set()
+    with writing.refusing(folder):
+        files = [file for file in folder.iterdir() if not file.name.startswith(".") and file.name != "lost+found"]
+    if any(file.name not in ours or file.is_dir() for file in files):
+        raise RefopsError(f"cannot write {folder}: it exists, and holds more than an earlier run's files")
+    return [file.name for file in files]
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A scratch folder for files that take the place of an earlier run's."""
+    with writing.filling(path, _earlier_files(path)) as scratch:
+        yield scratch
 
 
 class RawFolder:
     """One file of stored values for each tensor, sample after sample."""
 
-    def __init__(self, folder: Path, tensors: Sequence[NamedTensor]) -> None:
-        folder.mkdir()
-        self.folder, self.tensors = folder, {x.name: x for x in tensors}
-        self.files = {name: f"{i:03}_{text.as_file_name(name)[-80:]}.bin" for i, name in enumerate(self.tensors)}
+    def __init__(self, folder: Path, network: Network, tensors: Sequence[NamedTensor]) -> None:
+        self.folder, self.network, self.tensors = folder, network, {x.name: x for x in tensors}
+        stems = naming.file_stems(network)
+        self.files = {name: f"{stems[name]}.bin" for name in self.tensors}
 
     def append(self, values: dict[str, Array]) -> None:
         for name, file in self.files.items():
@@ -57,23 +78,23 @@ class RawFolder:
                 stream.write(np.ascontiguousarray(values[name], self.tensors[name].info.dtype).tobytes())
 
     def write_manifest(self, **facts: Any) -> None:
-        tensors = [{"file": self.files[name]} | describe(x) for name, x in self.tensors.items()]
-        content = {"format": "refops-raw-1", **facts, "tensors": tensors}
-        (self.folder / reading.MANIFEST).write_text(json.dumps(content, indent=2), encoding="utf-8")
+        layers = naming.layer_numbers(self.network)
+        sides = {side: [x.name for x in getattr(self.network, side)] for side in ("inputs", "outputs")}
+        tensors = [
+            {"file": self.files[name], "layer": layers.get(name)} | manifest.describe(x)
+            for name, x in self.tensors.items()
+        ]
+        manifest.write(self.folder, {"format": manifest.RAW_FORMAT, **facts, **sides, "tensors": tensors})
 
-    def write_npz(self, path: Path, tensors: Sequence[NamedTensor], samples: tuple[int, ...]) -> None:
+    def write_npz(self, path: Path, leading: tuple[int, ...]) -> None:
+        """The network's outputs, with `leading` axes before their own."""
+        keys = naming.archive_keys(self.network)
         with zipfile.ZipFile(path, "w") as archive:
-            for name, x in {x.name: x for x in tensors}.items():
-                # A zip entry's name is short, ends at a NUL, and is a path to whatever unpacks it.
-                usable = (
-                    len(name) < 10_000
-                    and name.isprintable()
-                    and not {"", ".."} & set(name.replace("\\", "/").split("/"))
-                )
-                key = name if usable else str(x.index) if x.index is not None else self.files[name]
-                descr = np.lib.format.dtype_to_descr(x.info.dtype)
-                header = {"descr": descr, "fortran_order": False, "shape": samples + x.shape}
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+            archive.comment = reading.NPZ_FORMAT
+            for name, y in {y.name: y for y in self.network.outputs}.items():
+                descr = np.lib.format.dtype_to_descr(y.info.dtype)
+                header = {"descr": descr, "fortran_order": False, "shape": leading + y.shape}
+                with archive.open(f"{keys[name]}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array_header_1_0(member, header)
                     with (self.folder / self.files[name]).open("rb") as stream:
                         shutil.copyfileobj(stream, member)

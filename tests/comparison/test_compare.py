@@ -111,7 +111,8 @@ def test_the_figures():
 
 def test_a_partial_dump_by_name_and_index():
     dump = device(NET, X, "second", flipped_bit)
-    report = refops.compare(NET, [X], {"first": dump["first"], NET.tensors["add"].index: dump["add"].ravel(), "dma": X})
+    entries = {"first": dump["first"], NET.tensors["add"].index: dump["add"].ravel(), "softmax": dump["softmax"]}
+    report = refops.compare(NET, [X], entries | {"dma": X})
     assert (report.first_mismatch, report.tensors["add"].layers, report.unmatched) == (
         "add",
         ("second", "add"),
@@ -154,7 +155,7 @@ def test_floats():
         ({"image": X, "other": X}, "matches no computed tensor"),
         ({"softmax": np.zeros(6, np.int8)}, "expected 5 elements"),
         ({"softmax": np.zeros(5, np.float32)}, "its type is float32"),
-        ({"softmax": np.full(5, 300)}, "its type is int64"),
+        ({"softmax": np.full(5, 300)}, "a value is 300"),
         ({"softmax": random((1, 5), S8)}, "its encoding"),
     ],
 )

@@ -2,42 +2,22 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from refops.cli import main
-from tests.support.networks import classifier, classifier_file, samples
+from tests.support.command import XS, YS, refused
+from tests.support.networks import classifier, classifier_file
 from tests.support.tensors import U8, assert_same, random
 from tests.support.tflite_files import one_layer
 
-XS = samples(3)
-YS = classifier().compile().map(XS).data
 
-
-@pytest.fixture
-def refops(tmp_path, monkeypatch, capsys):
-    """Runs a command line in a folder with a model and some inputs, and gives its status and what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    Path("model.tflite").write_bytes(bytes(classifier_file()))
-    np.save("one.npy", XS[0])
-    np.save("many.npy", XS)
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["refops", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return command
-
-
-def test_inspect(refops):
-    assert "Convolution2d+relu" in refops("inspect model.tflite")[1]
-    described = json.loads(refops("inspect model.tflite --json --input-shape image=1,9,9,6")[1])
+def test_inspect(command):
+    assert "Convolution2d+relu" in command("inspect model.tflite")[1]
+    described = json.loads(command("inspect model.tflite --json --input-shape image=1,9,9,6")[1])
     assert described["inputs"][0]["encoding"] == {"dtype": "qasymm_s8", "scale": 1 / 128, "offset": -3, "axis": None}
     assert described["layers"][0]["outputs"][0]["shape"] == [1, 9, 9, 40]
 
@@ -52,23 +32,24 @@ def test_inspect(refops):
         ("x.npz", lambda path: np.savez_compressed(path, labels=[1, 2, 3], image=XS), YS),
         ("x.npz", lambda path: np.savez(path, anything=XS[0]), YS[0]),
         ("x.bin", XS[0].tofile, YS[0]),
-        ("x", XS.tofile, YS),
+        ("x", XS[0].tofile, YS[0]),
     ],
 )
-def test_run(refops, name, save, wanted):
+def test_run(command, name, save, wanted):
     save(name)
-    assert refops(f"run model.tflite {name} -o out.npz") == (0, "", "")
+    count = "3 samples" if wanted is YS else "1 sample"
+    assert command(f"run model.tflite {name} -o out.npz") == (0, "", f"refops: read {count}\n")
     assert_same(np.load("out.npz")["softmax"], wanted)
 
 
-def test_run_with_options(refops):
-    status, printed, _ = refops("run model.tflite one.npy -o out.npz --arithmetic litert --all-tensors --profile")
+def test_run_with_options(command):
+    status, printed, _ = command("run model.tflite one.npy -o out.npz --arithmetic litert --all-tensors --profile")
     assert status == 0
     assert "second" in printed
     assert_same(tuple(np.load("out.npz").values()), tuple(classifier().trace(XS[0], arithmetic="litert").values()))
 
 
-def test_the_installed_command_on_jax(refops):
+def test_the_installed_command_on_jax(command):
     line = ["run", "model.tflite", "many.npy", "-o", "out.npz", "--backend", "jax"]
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": "cache"}
     subprocess.run([Path(sys.executable).with_name("refops"), *line], check=True, env=environment)
@@ -76,51 +57,78 @@ def test_the_installed_command_on_jax(refops):
     assert list(Path("cache").iterdir())
 
 
-def test_raw_files_round_trip_through_compare(refops):
+def test_raw_files_round_trip_through_compare(command):
     for _ in range(2):  # an earlier run's folder is replaced
-        assert refops("run model.tflite many.npy --raw bench --all-tensors")[0] == 0
+        assert command("run model.tflite many.npy --raw bench --all-tensors")[0] == 0
     files = {
         entry["name"]: Path("bench", entry["file"])
         for entry in json.loads(Path("bench/manifest.json").read_text())["tensors"]
     }
     assert (files["image"].read_bytes(), files["softmax"].read_bytes()) == (XS.tobytes(), YS.tobytes())
-    assert refops("compare model.tflite many.npy --actual bench")[0] == 0
+    assert command("compare model.tflite many.npy --actual bench")[0] == 0
     files["add"].write_bytes(b"\x55" + files["add"].read_bytes()[1:])
-    status, printed, _ = refops("compare model.tflite many.npy --actual bench --json --html report.html")
+    status, printed, _ = command("compare model.tflite many.npy --actual bench --json --html report.html")
     assert (status, json.loads(printed)["first_mismatch"], Path("report.html").exists()) == (1, "add", True)
     files["add"].write_bytes(b"short")
-    assert refops("compare model.tflite many.npy --actual bench")[0] == 2
+    assert command("compare model.tflite many.npy --actual bench")[0] == 2
 
 
-def test_a_folder_by_name_and_index(refops):
+def test_a_folder_by_name_and_index(command):
     tensors = classifier().trace(XS[0], arithmetic="litert")
     Path("dump").mkdir()
     np.save("dump/first.npy", tensors["first"].data)
     tensors["second"].data.tofile("dump/006.bin")
+    np.save("dump/layer_6.npy", tensors["softmax"].data)
     Path("dump/log.txt").write_text("done")
-    status, printed, _ = refops("compare model.tflite one.npy --actual dump --arithmetic litert")
-    assert (status, "All 2 dumped" in printed, "log.txt" in printed) == (0, True, True)
-    assert "LiteRT" in refops("compare model.tflite one.npy --actual dump")[1]
+    status, printed, _ = command("compare model.tflite one.npy --actual dump --arithmetic litert")
+    assert (status, "All 3 dumped" in printed, "log.txt" in printed) == (0, True, True)
+    assert "LiteRT" in command("compare model.tflite one.npy --actual dump")[1]
 
 
-def test_noise(refops):
-    assert "Noisiest" in refops("noise model.tflite many.npy")[1]
-    assert json.loads(refops("noise model.tflite many.npy --against litert --json")[1])["samples"] == 3
+def test_advice_names_flags(command):
+    told = command("inspect model.tflite --max-tensor-elements 5").told
+    assert ("--max-tensor-elements" in told, "max_tensor" in told) == (True, False)
+    assert "'input_shapes'" in command("inspect model.tflite --input-shape input_shapes=1").told
 
 
-def test_tensor_names_are_never_paths(refops):
+def test_version(command):
+    project = tomllib.loads(Path(__file__).parents[2].joinpath("pyproject.toml").read_text())["project"]
+    assert command("--version") == (0, f"refops {project['version']}\n", "")
+
+
+@pytest.mark.parametrize("line", ["{name}\r\n", "{i} {name}\n", "{i}: {name}\n\n"])
+def test_top_classes(command, line):
+    names = ["cat", "café", "2 dogs", "owl", "yak"]
+    Path("labels.txt").write_text("".join(line.format(i=i, name=n) for i, n in enumerate(names)), "utf-8-sig")
+    lines = command("run model.tflite many.npy --top 2 --labels labels.txt").printed.splitlines()
+    assert lines[::3] == ["sample 0:", "sample 1:", "sample 2:"]
+    codes = YS[2, 0].tolist()
+    for shown, best in zip(lines[7:], sorted(range(5), key=lambda i: -codes[i]), strict=False):
+        number, score, name = shown.split(maxsplit=2)
+        assert (int(number), name) == (best, names[best])
+        assert float(score) == pytest.approx((codes[best] + 128) / 256, rel=1e-3)
+    Path("labels.txt").write_text("background\n" + "\n".join(names), "utf-8")
+    assert "labels.txt is 6, expected 5" in refused(command, "run model.tflite many.npy --labels labels.txt")
+
+
+def test_noise(command):
+    assert "Noisiest" in command("noise model.tflite many.npy")[1]
+    assert json.loads(command("noise model.tflite many.npy --against litert --json")[1])["samples"] == 3
+
+
+def test_tensor_names_are_never_paths(command):
     model = classifier_file()
     for operator, name in zip(
         model.graph.operators, ["../up", "/root", "file", "a\0b", "a\0c", "A" * 70000], strict=False
     ):
         model.graph.tensors[operator.outputs[0]].name = name
     Path("model.tflite").write_bytes(bytes(model))
-    assert refops("run model.tflite one.npy -o out.npz --raw bench --all-tensors")[0] == 0
+    assert command("run model.tflite one.npy -o out.npz --raw bench --all-tensors")[0] == 0
     assert len(list(Path("bench").iterdir())) == 9
     with zipfile.ZipFile("out.npz") as archive:
         assert len({name for name in archive.namelist() if "/" not in name}) == 7
     assert all(
-        refops(f"compare model.tflite one.npy --actual {dump}")[1].count("equal") >= 7 for dump in ("out.npz", "bench")
+        command(f"compare model.tflite one.npy --actual {dump}")[1].count("equal") >= 7 for dump in ("out.npz", "bench")
     )
 
 
@@ -144,9 +152,10 @@ def test_tensor_names_are_never_paths(refops):
         ("run gather.tflite indices.npy -o out.npz --raw bench", "indices holds 9"),
         ("compare model.tflite one.npy --actual notes", "matches no computed tensor"),
         ("inspect model.tflite --input-shape image", "NAME="),
+        ("inspect model.tflite --input-shape names=1,2", "a name in --input-shape is 'names'"),
     ],
 )
-def test_errors_are_one_line_and_change_nothing(refops, line, message):
+def test_errors_are_one_line_and_change_nothing(command, line, message):
     np.save("floats.npy", np.float32(XS))
     np.save("objects.npy", np.array([{}]))
     np.savez("objects.npz", np.array([{}]))
@@ -157,11 +166,7 @@ def test_errors_are_one_line_and_change_nothing(refops, line, message):
     Path("notes").mkdir()
     for path in "out.npz", "notes/mine.txt":
         Path(path).write_text("precious")
-    before = {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-    status, printed, errors = refops(line)
-    assert (status, printed, errors.count("\n")) == (2, "", 1)
-    assert message in errors
-    assert {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")} == before
+    assert message in refused(command, line)
 
 
 def gather():
@@ -178,7 +183,7 @@ def gather():
         "numpy.savez('out.npz', refops.load_tflite('mean.tflite').compile().map(numpy.load('big.npy', 'r')).data)",
     ],
 )
-def test_a_large_file_streams(refops, job):
+def test_a_large_file_streams(command, job):
     Path("mean.tflite").write_bytes(bytes(one_layer("REDUCE_MAX", [random((2**16,), U8)], [[0]], U8)))
     np.lib.format.open_memmap("big.npy", "w+", np.uint8, (2**14, 2**16))[-1, 5] = 7  # 1 GiB, sparse
     report = (

@@ -1,0 +1,118 @@
+"""The options that several subcommands share."""
+
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import refops
+from refops.errors import expect, refusal
+from refops.files import dumps, samples
+from refops.files.samples import Samples
+from refops.frontends.limits import MAX_TENSOR_ELEMENTS
+
+Arithmetic = Annotated[
+    Literal["armnn", "native", "litert", "tflite-micro"] | None, typer.Option(help="Whose bytes to give.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Html = Annotated[Path | None, typer.Option(help="Also write the report as one page.")]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model's file, and how to load it."""
+
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.")]
+    input_shape: Annotated[list[str] | None, typer.Option(metavar="NAME=4,96,96,3", help="Reshape an input.")] = None
+    expose_state: Annotated[bool, typer.Option("--expose-state", help="Make state further inputs and outputs.")] = False
+    max_tensor_elements: Annotated[int, typer.Option(help="Refuse a model with a larger tensor.")] = MAX_TENSOR_ELEMENTS
+
+    def load(self) -> refops.Network:
+        shapes = {}
+        for entry in self.input_shape or []:
+            name, _, shape = entry.rpartition("=")
+            sizes = shape.replace("x", ",").split(",")
+            expect(name and all(n.strip().isdecimal() for n in sizes), "--input-shape", repr(entry), "NAME=4,96,96,3")
+            shapes[name] = [int(n) for n in sizes]
+        return refops.load_tflite(
+            self.model,
+            input_shapes=shapes,
+            expose_state=self.expose_state,
+            max_tensor_elements=self.max_tensor_elements,
+        )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The files of samples, and how to read them."""
+
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT", help="For each input an .npy, .pb, text, raw or image file; or one .npz."),
+    ]
+    samples: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many samples a raw file holds.")] = None
+    real: Annotated[bool, typer.Option("--real", help="The inputs are real values: encode them.")] = False
+    mean: Annotated[str | None, typer.Option(metavar="M|R,G,B", help="Subtract from pixels of 0 to 255.")] = None
+    std: Annotated[str | None, typer.Option(metavar="S|R,G,B", help="Then divide them by this.")] = None
+
+    def read(self, network: refops.Network, dump: Path | None = None) -> Samples:
+        mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
+        expect(std is None or min(std) > 0, "--std", self.std, "more than 0")
+        manifest = dumps.manifest_of(dump) if dump else None
+        options = samples.Options(self.samples, self.real, mean, std, manifest.samples if manifest else None)
+        return samples.read(network, self.paths, options)
+
+
+@dataclass(frozen=True)
+class Actual:
+    """A device's dump, and how to match it to the model."""
+
+    actual: Annotated[Path, typer.Option(help="The dump: an .npz, a log, a folder of files, or the output's file.")]
+    by_layer: Annotated[bool, typer.Option("--by-layer", help="The number in an entry's name is its layer's.")] = False
+    names: Annotated[Path | None, typer.Option(help="A table: each entry's name, and its tensor.")] = None
+    strict: Annotated[bool, typer.Option("--strict", help="Every entry whole and used, every output present.")] = False
+
+    @property
+    def matching(self) -> dict[str, Any]:
+        return {"by_layer": self.by_layer, "names": self.names, "strict": self.strict}
+
+
+def _numbers(flag: str, given: str | None) -> list[float] | None:
+    if given is None:
+        return None
+    try:
+        values = [float(word) for word in given.split(",")]
+    except ValueError:
+        values = [math.nan]
+    if not all(map(math.isfinite, values)):
+        raise refusal(flag, repr(given), "a number, or one for each channel with commas between")
+    return values
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer must see it: with a dataclass's fields in the place of each parameter of that type."""
+    groups, parameters = {}, list[inspect.Parameter]()
+    for name, parameter in inspect.signature(command).parameters.items():
+        if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def flat(**given: Any) -> None:
+        gathered = {
+            name: group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
+            for name, group in groups.items()
+        }
+        command(**gathered, **given)
+
+    vars(flat)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+    flat.__annotations__ = {p.name: p.annotation for p in parameters}
+    return flat

@@ -23,7 +23,7 @@ _TIME = r"(?:\d{4}-\d\d-\d\d[ T])?\d\d?:\d\d:\d\d[.,:\d]*+Z?"
 _TIMESTAMP = re.compile(rf"^(?:\[{_TIME}\]|\[ *+\d++\.\d++\](?= )|{_TIME}(?: ->)?|[EWIDV] \(\d++\))", re.MULTILINE)
 _PREFIX = re.compile(r".*(?:: |[\]>] )|^\s*(?:\[\w+\]|(?:INFO|DEBUG) )")
 _SHAPE = re.compile(r"\s?[(\[][^()\[\]]*+[)\]]$")
-_REMARK = re.compile(r"//.*|#.*")
+_REMARK = re.compile(r"//.*|#(?![A-Z]++[!?/]).*")  # a spreadsheet's #N/A is no remark
 
 _COMMENT = re.compile(r"//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _INITIALIZER = re.compile(r"=\s*+\{([^;=]*+)")

@@ -1,7 +1,6 @@
 """What a tensor may be called in a dump, and what refops calls it in the files that it writes."""
 
 import collections
-import csv
 import json
 import re
 from collections.abc import Collection, Mapping
@@ -75,18 +74,14 @@ def read_table(path: Path) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for line in map(str.strip, content.splitlines()):
         # Only the first separator counts, as tensors' names have semicolons and colons of their own.
-        row = re.fullmatch(r'("[^"]*+"|[^,;\t=]+?)(?:[,;\t=]|->|: )(.*)', line)
+        row = re.fullmatch(r'("[^"]*+"|[^,;\t=]+?)(?:[,;\t=]|->|: )[ \t]*+("[^"]*+"|[^,\t]*+).*', line)
         cells = row.groups() if row else line.split(maxsplit=1)
         if len(cells) == 2 and not line.startswith("#"):
-            entry, tensor = (_unquoted(cell.strip(" \t,;")) for cell in cells)
+            entry, tensor = (cell.strip(' \t;"') for cell in cells)
             if entry and tensor:
                 expect(table.setdefault(entry, tensor) == tensor, f"the number of rows for {entry!r} in {path}", 2, 1)
     expect(table, str(path), "without rows", "lines such as 'ofm_a, conv2'")
     return table
-
-
-def _unquoted(cell: str) -> str:
-    return next(csv.reader([cell]))[0] if cell.startswith('"') else cell
 
 
 class Names:

@@ -21,6 +21,7 @@ _SPACE = re.compile(r"\s")
 _AT_A_TIME = 2**20  # characters, as a word takes far more memory than its number
 _BYTES = TensorInfo((), Encoding("qasymm_u8", 1.0))
 _EMPTY_CELL = re.compile(r"\d *+[,;] *+[,;][ ,;]*+[-+.\d]")
+_IN_BRACKETS = re.compile(r"\([\d.]++\)")
 _NOT_DECIMAL_COMMAS = re.compile(r"\.|,\d++,|,\D|[^\d],")
 
 
@@ -49,7 +50,11 @@ class Numbers:
     def values(self, info: TensorInfo, samples: int) -> list[Array]:
         """Each record's stored values. They may be more or fewer than `samples` need."""
         wanted = info.size * samples
-        rows = [self._read(record, info, wanted // len(self.records)) for record in self.records]
+        if len(self.records) == 1:
+            rows = [self._read(self.records[0], info, wanted)]
+        else:  # at one go, as a log may have a million short lines
+            ends = np.cumsum([_count(record) for record in self.records])
+            rows = np.split(self._read(_joined(self.records), info, ends[-1]), ends[:-1])
         count = sum(map(len, rows))
         if self.raw_size == info.nbytes * samples and (count != wanted or count < 4):
             raise RefopsError("it could be text or raw binary: end its name in .txt or .bin")
@@ -64,6 +69,8 @@ class Numbers:
             size = info.dtype.itemsize
             expect(len(data) % size == 0, "the number of bytes", len(data), f"a multiple of {size}, for {info}")
             return Raw(data).view(info)
+        if bracketed := _IN_BRACKETS.search(record.text):  # as spreadsheets may show negative numbers
+            raise refusal(f"a value on line {_line(record, bracketed)}", bracketed[0], "a minus sign, or no brackets")
         if self.notation == "hex":
             return _from_bits(_parsed(record, _hexadecimal, np.uint64), info)
         if "0x" in record.text or "0X" in record.text:
@@ -99,6 +106,23 @@ def _chunks(record: Record) -> Iterator[Record]:
         chunk = content[start : space.end() if space else None]
         yield Record(line, chunk)
         start, line = start + len(chunk), line + chunk.count("\n")
+
+
+def _line(record: Record, found: re.Match[str]) -> int:
+    return record.line + record.text.count("\n", 0, found.start())
+
+
+def _count(record: Record) -> int:
+    return sum(len(chunk.text.split()) for chunk in _chunks(record))
+
+
+def _joined(records: tuple[Record, ...]) -> Record:
+    """With each word on the line where it was."""
+    pieces, line = [], records[0].line
+    for record in records:
+        pieces += ["\n" * (record.line - line), record.text]
+        line = record.line + record.text.count("\n")
+    return Record(records[0].line, "".join(pieces))
 
 
 def _parsed(record: Record, parse: Callable[[str], Any], dtype: Any) -> Array:
@@ -159,7 +183,7 @@ def _with_points(record: Record, wanted: int) -> Record:
     if "," not in record.text or _NOT_DECIMAL_COMMAS.search(cells := record.text.replace('","', '";"')):
         return record
     pointed = Record(record.line, cells.replace(",", "."))
-    count = sum(len(chunk.text.split()) for chunk in _chunks(pointed))
+    count = _count(pointed)
     if count + cells.count(",") == wanted:
         return record
     if count == wanted or any(separator in cells for separator in ';\t"'):
@@ -170,7 +194,7 @@ def _with_points(record: Record, wanted: int) -> Record:
 def _check_table(record: Record, values: Array) -> None:
     """Where the count cannot vouch for a table, refuse the forms that would shift its values."""
     if gap := _EMPTY_CELL.search(record.text):
-        raise RefopsError(f"line {record.line + record.text.count(chr(10), 0, gap.start())} has an empty cell")
+        raise RefopsError(f"line {_line(record, gap)} has an empty cell")
     columns = len(record.text.partition("\n")[0].translate(_TO_SPACES).split())
     if columns > 1 and len(values) % columns == 0 and len(values) >= 4 * columns:
         first = values[::columns].astype(np.float64)

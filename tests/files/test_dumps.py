@@ -127,7 +127,7 @@ def test_two_numbers_in_a_name(command):
 @pytest.mark.parametrize(
     "table",
     [
-        "a.bin,first\nb,6\nc c,layer_6\n",
+        "a.bin,first,checked\nb,6\nc c,layer_6\n",
         '\ufeffMy board\r\nfile;tensor;\r\n\r\n"a";"first";\r\nb.bin;tensor_6;\r\nc c;softmax;\r\n',
         "# entry, tensor\na first\nb -> second\nc c\tout0",
         '{"a": "first", "b": 6, "c c.bin": "softmax"}',

@@ -167,7 +167,7 @@ def test_batch_blocks_at_rank_three(run):
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 6])
 def test_adjugate_of_an_operand_of_lower_rank(run, n):
     x, y = random((2, 3, n)), random((n, n))
-    wanted = x @ (np.linalg.det(np.float64(y)) * np.linalg.inv(np.float64(y)))
+    wanted = x @ (np.linalg.det(y.astype(float)) * np.linalg.inv(y.astype(float)))
     np.testing.assert_allclose(run(ops.BatchMatMul(adjoint_y=True), x, y), wanted, rtol=1e-4, atol=1e-5)
 
 

@@ -1,13 +1,13 @@
-"""Dask: mapping a runner over the blocks of lazy arrays."""
+"""Dask: mapping a function over the blocks of lazy arrays."""
 
 import collections
 import hashlib
 import operator
 import pickle
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 from dask.delayed import delayed
@@ -16,18 +16,17 @@ from refops.arrays import backends
 from refops.arrays.adapter import Array, Arrays
 from refops.storage import TensorInfo
 
-if TYPE_CHECKING:
-    from refops.network import Runner
+Mapper = Callable[[list[Array]], Arrays]
 
-_runners: collections.OrderedDict[str, "Runner"] = collections.OrderedDict()  # this worker's, the newest last
+_functions: collections.OrderedDict[str, Mapper] = collections.OrderedDict()  # this worker's, the newest last
 _lock = threading.Lock()
 
 
-def map_blocks(runner: "Runner", arrays: Sequence[Array]) -> Arrays:
-    """One lazy array for each output, cut along the samples as the first Dask input is."""
+def map_blocks(function: Mapper, arrays: Sequence[Array], outputs: Sequence[TensorInfo]) -> Arrays:
+    """One lazy array for each output of `function`, cut along the samples as the first Dask input is."""
     lengths = next(x for x in arrays if isinstance(x, da.Array)).chunks[0]
     lazy = [x if isinstance(x, da.Array) else da.from_array(backends.to_host(x)) for x in arrays]
-    pickled = pickle.dumps(runner)
+    pickled = cloudpickle.dumps(function)  # a user's kernel may be a function of their script
     token = hashlib.sha256(pickled).hexdigest()
     arguments = [token, None, delayed(pickled, name=f"refops-runner-{token}"), None]  # sent to each worker once
     for slot, x in enumerate(lazy):
@@ -41,12 +40,12 @@ def map_blocks(runner: "Runner", arrays: Sequence[Array]) -> Arrays:
             operator.getitem, ("samples", *axes), results, ("samples",), slot, None, new_axes=axes, meta=meta
         )
 
-    return tuple(output(slot, y.info) for slot, y in enumerate(runner.network.outputs))
+    return tuple(output(slot, info) for slot, info in enumerate(outputs))
 
 
 def _run_block(token: str, pickled: bytes, *blocks: Array) -> Arrays:
     with _lock:
-        runner = _runners[token] = _runners.pop(token) if token in _runners else pickle.loads(pickled)
-        if len(_runners) > 4:
-            _runners.popitem(last=False)
-    return runner.map_on_host([np.asarray(block) for block in blocks])
+        function = _functions[token] = _functions.pop(token) if token in _functions else pickle.loads(pickled)
+        if len(_functions) > 4:
+            _functions.popitem(last=False)
+    return function([np.asarray(block) for block in blocks])

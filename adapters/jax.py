@@ -1,6 +1,7 @@
 """JAX: compiling, loops that XLA cannot reorder, and fences against its rewrites of float arithmetic."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -30,6 +31,7 @@ with jax.core.eval_context():  # this module may be imported inside a user's jit
 class JaxAdapter(Adapter):
     piece = 2**26  # XLA fuses its own loops, so pieces only bound the memory
     compiles = True
+    wide = False
 
     def dtype(self, name: str) -> Any:
         return jax.dtypes.canonicalize_dtype(getattr(jnp, name))
@@ -72,13 +74,37 @@ class JaxAdapter(Adapter):
         # Inside a user's function the options are theirs, and XLA must not fold their constants into ours.
         nested = jax.jit(lambda *arguments: traced(*jax.tree.map(lax.optimization_barrier, arguments)))
 
+        first_call, has_run = threading.Lock(), threading.Event()
+
         def compiled(*arguments: Any) -> Any:
-            return (nested if self.is_tracing() else alone)(*arguments)
+            if self.is_tracing():
+                return nested(*arguments)
+            if has_run.is_set():
+                return alone(*arguments)
+            with first_call:  # or threads that start together would each compile it
+                results = alone(*arguments)
+                has_run.set()
+            return results
 
         return cast(Function, compiled)
 
-    def warm_up(self, compiled: Callable[..., Any], *arguments: Any) -> None:
-        jax.block_until_ready(compiled(*arguments))
+    def guard(self, results: Arrays, reports: Sequence[Array], check: Callable[..., None]) -> Arrays:
+        if all(map(self.is_known, reports)):
+            return super().guard(results, reports, check)
+
+        def on_host(*reports: Array) -> Array:
+            check(*reports)
+            return np.zeros(np.shape(reports[0])[: np.ndim(reports[0]) - rank], bool)  # one for each index of a vmap
+
+        def ask(*reports: Array) -> Array:
+            answer = jax.ShapeDtypeStruct((), bool)
+            return at_fault & jax.pure_callback(on_host, answer, *reports, vmap_method="broadcast_all")
+
+        rank = reports[0].ndim
+        at_fault = functools.reduce(jnp.logical_or, [jnp.any(report[..., 0] != 0) for report in reports])
+        never = lax.cond(at_fault, ask, lambda *reports: at_fault, *reports)
+        # The results wait for the answer, or the compiler would drop the question.
+        return tuple(jnp.where(never, jnp.zeros_like(y), y) for y in results)
 
     def materialize(self, x: Array) -> Array:
         return lax.optimization_barrier(x)
@@ -104,9 +130,6 @@ class JaxAdapter(Adapter):
     def sqrt(self, x: Array) -> Array:
         return self.fence(jnp.sqrt(x))
 
-    def exp(self, x: Array) -> Array:
-        return jnp.exp(x)
-
     def divide(self, x: Array, y: Array) -> Array:
         # XLA takes the reciprocal of any divisor that is broadcast, so make it depend on the dividend.
         x = self.fence(x)
@@ -121,7 +144,7 @@ class JaxAdapter(Adapter):
         # Reads the views where they lie, with no copy.
         def channel(total: Array, at: Callable[[Array, int], Array]) -> Array:
             for t, view in enumerate(views):
-                total = self.add_product(total, at(x[view], -1)[..., None], at(y[t], 0))
+                total = total + self.fence(at(x[view], -1)[..., None] * at(y[t], 0), signed_zero=False)
             return total
 
         x, y = jnp.asarray(x), jnp.asarray(y)

@@ -40,12 +40,6 @@ class NumpyAdapter(Adapter):
     def sqrt(self, x: Array) -> Array:
         return np.sqrt(x)
 
-    def high_multiply(self, a: Array, b: Array) -> Array:
-        product = a.astype(np.int64) * b.astype(np.int64)
-        product += 2**30
-        product >>= 31
-        return product.astype(np.int32)
-
     def ordered_sum(self, x: Array, axis: int) -> Array:
         if x.size == x.shape[axis]:  # a reduction of one column would be pairwise
             return np.cumsum(x, axis).take(-1, axis) + np.float32(0)

@@ -1,6 +1,7 @@
 """Arm NN's CPU reference workloads, byte for byte, on NumPy and JAX."""
 
 from refops import ops, testing
+from refops.arithmetics import Accumulator, Arithmetic, Rescale
 from refops.arrays.adapter import Adapter
 from refops.comparison import quantization_error
 from refops.errors import RefopsError
@@ -14,7 +15,9 @@ from refops.storage import Encoding, QTensor, TensorInfo
 from refops.storage.training import choose_scale, fake_quantize
 
 __all__ = [
+    "Accumulator",
     "Adapter",
+    "Arithmetic",
     "Encoding",
     "ExecutionData",
     "Network",
@@ -22,6 +25,7 @@ __all__ = [
     "Profiler",
     "QTensor",
     "RefopsError",
+    "Rescale",
     "Runner",
     "TensorHandle",
     "TensorInfo",

@@ -1,6 +1,5 @@
 """What refops needs beyond the array API, with defaults that work on any library that follows it."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -16,7 +15,7 @@ Shape: TypeAlias = tuple[int, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MOST_VIEWS = 192  # a window with more taps gathers them, to keep programs short
-_TYPE_NAMES = "float32 int8 uint8 int32 int16 bool float64 int64 float16 bfloat16".split()  # noqa: SIM905
+_TYPE_NAMES = "float32 int8 uint8 int32 int16 bool float64 int64 uint16 uint32 float16 bfloat16".split()  # noqa: SIM905
 
 
 def index(x: Array, axis: int, key: int | slice) -> Array:
@@ -33,6 +32,8 @@ class Adapter:
     """Samples go through a network together while its largest tensor then has at most this many elements."""
     compiles = False
     """Whether each new shape costs a compilation."""
+    wide = True
+    """Whether it has 64-bit integers and floats."""
 
     def __init__(self, name: str, xp: Any) -> None:
         self.name, self.xp = name, xp
@@ -90,8 +91,13 @@ class Adapter:
         # For libraries that are built on NumPy too: NaN and overflow have defined results here.
         return np.errstate(all="ignore")(function)
 
-    def warm_up(self, compiled: Callable[..., Any], *arguments: Any) -> None:
-        """Do now whatever the first call of `compiled` on such arguments would do besides computing."""
+    def guard(self, results: Arrays, reports: Sequence[Array], check: Callable[..., None]) -> Arrays:
+        """`results`, once `check(*reports)` has run on the host without raising.
+
+        It need not run where the first number along each report's last axis is 0.
+        """
+        check(*map(self.to_host, reports))
+        return results
 
     def materialize(self, x: Array) -> Array:
         """`x`, worked out once and held in memory, as it is about to be read many times."""
@@ -122,16 +128,6 @@ class Adapter:
     def sqrt(self, x: Array) -> Array:
         """A correctly rounded root, which PyTorch's own float32 one is not. It merges with no division."""
         return self.astype(self.xp.sqrt(self.astype(x, "float64")), "float32")
-
-    def exp(self, x: Array) -> Array:
-        """As the C library's, which is all but correctly rounded. NumPy's float32 one is up to 2.5 ulp off."""
-        return self.astype(self.xp.exp(self.astype(x, "float64")), "float32")
-
-    def high_multiply(self, a: Array, b: Array) -> Array:
-        """⌊a·b / 2^31 + 1/2⌋ of int32 arrays, from their 16-bit halves."""
-        a_high, a_low, b_high, b_low = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
-        middle = a_high * b_low + ((a_low * b_low >> 16) & 0xFFFF) + 2**14
-        return a_high * (b_high << 1) + (middle >> 15) + (a_low * b_high + (middle & 0x7FFF) >> 15)
 
     # Ordered loops
 
@@ -164,7 +160,7 @@ class Adapter:
         """start + x[0]·y[0] + x[1]·y[1] + ... along `axis`, each product rounded. Other axes broadcast."""
         if start is None:
             start = self.xp.zeros_like(index(x, axis, 0) * index(y, axis, 0))
-        return self.fold(self.add_product, start, (x, y), axis)
+        return self.fold(lambda total, a, b: total + self.fence(a * b, signed_zero=False), start, (x, y), axis)
 
     def ordered_dot_of_views(self, x: Array, views: Sequence[Any], y: Array) -> Array:
         """Σ x[views[t]][..., c, None]·y[t, c], over each c in turn, and for each over t."""
@@ -174,9 +170,6 @@ class Adapter:
         left = xp.reshape(columns, (length * count, math.prod(columns.shape[2:]), 1))
         right = xp.reshape(xp.moveaxis(y, 1, 0), (length * count, 1, width))
         return xp.reshape(self.ordered_dot(left, right, 0), (*columns.shape[2:], width))
-
-    def add_product(self, total: Array, x: Array, y: Array) -> Array:
-        return total + self.fence(x * y, signed_zero=False)
 
     def scatter(self, x: Array, rows: Array, updates: Array, ufunc: str | None) -> Array:
         """A copy of the matrix `x` with each `x[row] = ufunc(x[row], update)`, in order; or `= update`."""
@@ -197,15 +190,7 @@ class Adapter:
     def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
         """`function` of each index of the first axis, stacked."""
         results = [function(*(x[i, ...] for x in xs)) for i in range(xs[0].shape[0])]
-        return tuple(self.xp.stack(column) for column in zip(*results, strict=True))
-
-    def map_pieces(self, function: Callable[..., Arrays], xs: Arrays, row_size: int) -> Arrays:
-        """`function(*xs)`, where it treats each row alone and touches `row_size` elements for each."""
-        pieces = cut(xs[0].shape[0], row_size, self.piece)
-        if len(pieces) == 1:
-            return function(*xs)
-        results = self.each(lambda rows: function(*(x[rows, ...] for x in xs)), pieces)
-        return tuple(self.xp.concat(column) for column in zip(*results, strict=True))
+        return tuple(None if column[0] is None else self.xp.stack(column) for column in zip(*results, strict=True))
 
     # In the standard or its companions, but with quicker ways in some libraries
 
@@ -225,11 +210,3 @@ class Adapter:
 
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
         return xpx.pad(x, list(padding), constant_values=value, xp=self.xp)
-
-
-@functools.lru_cache(1024)
-def cut(rows: int, row_size: int, piece: int) -> tuple[slice, ...]:
-    """Even runs of rows, each of about `piece` elements."""
-    count = max(1, min(rows, round(rows * row_size / piece)))
-    length = max(1, math.ceil(rows / count))
-    return tuple(slice(start, min(start + length, rows)) for start in range(0, max(rows, 1), length))

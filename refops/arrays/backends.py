@@ -68,6 +68,8 @@ def _find(x: Array) -> Adapter:
         raise RefopsError("got a masked array, expected a plain one: choose values with .filled()")
     if isinstance(x, np.ndarray | np.generic):
         return HOST
+    if array_api_compat.is_jax_array(x):  # asking for its namespace would compile a program
+        return _load("jax")
     if not array_api_compat.is_array_api_obj(x):
         raise RefopsError(f"got a {type(x).__name__}, expected an array: convert it with numpy.asarray")
     return _for_namespace(array_api_compat.array_namespace(x))

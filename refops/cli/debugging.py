@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 import refops
+from refops.arithmetics import ARITHMETICS
 from refops.cli import process
 from refops.cli.options import Actual, Arithmetic, Html, Inputs, Json, Model
 from refops.comparison.report import Report
 from refops.files import outputs
-from refops.ops.core.call import ARITHMETICS
 
 
 def compare(

@@ -7,19 +7,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 import refops
+from refops.arithmetics import ARITHMETICS
 from refops.errors import expect, refusal
 from refops.files import dumps, samples
 from refops.files.samples import Samples
 from refops.frontends.limits import MAX_TENSOR_ELEMENTS
 
-Arithmetic = Annotated[
-    Literal["armnn", "native", "litert", "tflite-micro"] | None, typer.Option(help="Whose bytes to give.")
-]
+Arithmetic = Annotated[str | None, typer.Option(help=f"Whose bytes to give: {', '.join(ARITHMETICS)}.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Html = Annotated[Path | None, typer.Option(help="Also write the report as one page.")]
 

@@ -12,13 +12,13 @@ from rich.progress import Progress
 import refops
 from refops import writing
 from refops.arrays.adapter import Array
+from refops.arrays.pieces import release
 from refops.cli import process
 from refops.cli.classes import Classes
 from refops.cli.options import Arithmetic, Inputs, Model
 from refops.errors import expect
 from refops.files import outputs
 from refops.files.samples import Samples
-from refops.network.runner import release
 
 _AT_A_TIME = 2**24  # bytes of inputs and outputs between writes
 
@@ -59,7 +59,7 @@ def run(
             folder = outputs.RawFolder(npz.parent, network, network.outputs)
         if profile or chrome_trace:
             stack.enter_context(profiler)
-        for numbers, values in _results(runner, samples):
+        for numbers, values in _results(network, runner, samples):
             if folder:
                 folder.append(values)
             if classes:
@@ -68,7 +68,7 @@ def run(
         if folder and npz:
             folder.write_npz(npz, (samples.count,) if samples.has_axis else ())
         if folder and raw:
-            folder.write_manifest(model=model.model.name, arithmetic=runner.arithmetic, samples=samples.count)
+            folder.write_manifest(model=model.model.name, arithmetic=runner.arithmetic.name, samples=samples.count)
         if chrome_trace:
             profiler.write_chrome_trace(chrome_trace)
     if lines:
@@ -78,9 +78,11 @@ def run(
     process.tell(*samples.notes)
 
 
-def _results(runner: refops.Runner, samples: Samples) -> Iterator[tuple[range, dict[str, Array]]]:
+def _results(
+    network: refops.Network, runner: refops.Runner, samples: Samples
+) -> Iterator[tuple[range, dict[str, Array]]]:
     """A few samples at a time: their numbers, and the inputs' and outputs' stored values by name."""
-    tensors, count = (*runner.network.inputs, *runner.network.outputs), samples.count
+    tensors, count = (*network.inputs, *network.outputs), samples.count
     step = min(max(_AT_A_TIME // max(1, sum(x.info.nbytes for x in tensors)), 2), 1024)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=count == 1 or not console.is_terminal) as progress:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from refops import ops
+from refops.arithmetics import ARITHMETICS, Arithmetic
+from refops.arithmetics.step import Step
 from refops.arrays import backends
 from refops.arrays.adapter import Array
 from refops.comparison import operators
@@ -15,8 +17,6 @@ from refops.comparison.difference import errors, is_float
 from refops.comparison.tolerance import Tolerance
 from refops.errors import RefopsError
 from refops.network import Network
-from refops.ops.core.call import ARITHMETICS, Call
-from refops.ops.core.step import Step
 from refops.storage import Encoding, TensorInfo
 from refops.storage.tensor import stored_values
 
@@ -72,7 +72,7 @@ def from_layers(
 
     def run(inputs: Sequence[Array], arithmetic: str = arithmetic) -> Array:
         with contextlib.suppress(RefopsError):
-            return part.plan(backends.HOST, arithmetic)(inputs)[0]
+            return part.compile("numpy", arithmetic).on_stored(inputs)[0]
 
     def reproduces(guess: Array, tolerance: Tolerance = tolerance) -> bool:
         return guess is not None and _reproduces(guess, actual, expected, tolerance)
@@ -158,7 +158,7 @@ def _saturated_or_wrapped(x: Array, dtype: np.dtype) -> tuple[Array, Array]:
 def _unclamped(part: Network, operands: Sequence[Array], arithmetic: str) -> Array | None:
     """The last layer's codes without its activation, in 16 bits where the arithmetic allows."""
     layer = part.layers[-1]
-    call: Call = dataclasses.replace(layer.call, activation=None)
+    call = layer.call.with_activation(None)
     if len(layer.outputs) > 1:
         return None
     if isinstance(call.op, ops.Activation) and call.op.bounds:
@@ -170,5 +170,6 @@ def _unclamped(part: Network, operands: Sequence[Array], arithmetic: str) -> Arr
     values = part.trace(*operands, names=[x.name for x in layer.inputs], arithmetic=arithmetic)
     for call in calls:
         with contextlib.suppress(RefopsError), np.errstate(all="ignore"):
-            return Step(call, arithmetic, backends.HOST).run([stored_values(values[x.name]) for x in layer.inputs])[0]
+            stored = {name: stored_values(values[x.name]) for name, x in zip(call.names, layer.inputs, strict=True)}
+            return Step(call, Arithmetic.named(arithmetic)).run(backends.HOST, {}, stored)[0]
     return None

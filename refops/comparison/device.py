@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from refops import ops, text
+from refops.arrays.pieces import release
 from refops.comparison.difference import Difference, percent
 from refops.comparison.dump import Dump, sample_arrays
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
@@ -16,7 +17,7 @@ from refops.comparison.tolerance import Tolerance
 from refops.comparison.verdict import Run, TensorComparison
 from refops.errors import expect
 from refops.network import Network
-from refops.network.runner import release
+from refops.network.network import part as part_of
 from refops.storage import Tensor
 from refops.storage.tensor import stored_values
 
@@ -179,7 +180,7 @@ def compare(
     places = [(None, x) for x in network.inputs]
     for position, x in [*places, *((i, y) for i, layer in enumerate(network.layers) for y in layer.outputs)]:
         if x.name in dump.values:
-            part = network.part(x.name, dump.values)
+            part = part_of(network, [x.name], dump.values)
             # The index next to the right one is no nearer than any other.
             is_index = bool(part.layers) and isinstance(part.layers[-1].op, ops.ArgMinMax)
             tolerance = Tolerance.promised(part.layers, x, arithmetic)

@@ -7,6 +7,7 @@ from refops.arrays import backends
 from refops.arrays.adapter import Array
 from refops.errors import expect
 from refops.network import Network
+from refops.network import inputs as checked
 from refops.storage import Tensor
 from refops.storage.tensor import stored_values
 
@@ -14,10 +15,10 @@ from refops.storage.tensor import stored_values
 def sample_arrays(network: Network, inputs: Sequence[Tensor]) -> tuple[list[Array], bool]:
     """The inputs with an axis of samples, and whether they came with one."""
     expect(isinstance(inputs, list | tuple), "inputs", f"a {type(inputs).__name__}", "a list: one for each input")
-    arrays = network.each_input(lambda x, tensor: backends.to_host(stored_values(tensor)), inputs)
+    arrays = checked.each_input(network.inputs, lambda x, tensor: backends.to_host(stored_values(tensor)), inputs)
     if not any(data.ndim == len(x.shape) + 1 for x, data in zip(network.inputs, arrays, strict=True)):
-        return [backends.to_host(x)[None] for x in network.stored_inputs(inputs)], False
-    arrays = [backends.to_host(x) for x in network.compile().sample_arrays(inputs)]
+        return [backends.to_host(x)[None] for x in checked.stored_inputs(network.inputs, inputs)], False
+    arrays = [backends.to_host(x) for x in checked.sample_arrays(network.inputs, inputs)]
     expect(len(arrays[0]), "the number of samples", 0, "1 or more")
     return arrays, True
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from refops import text
+from refops.arithmetics import ARITHMETICS
 from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
+from refops.arrays.pieces import release
 from refops.comparison.difference import percent
 from refops.comparison.dump import sample_arrays
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
@@ -17,8 +19,7 @@ from refops.comparison.pairing import Pairing, in_float
 from refops.comparison.report import Report, numbers
 from refops.errors import expect
 from refops.network import NamedTensor, Network
-from refops.network.runner import release
-from refops.ops.core.call import ARITHMETICS
+from refops.network.inputs import stored_samples
 from refops.storage import Tensor, codec
 
 BINS = np.linspace(-4.125, 4.125, 34)  # steps; the outer two take all beyond them
@@ -160,7 +161,7 @@ def quantization_error(
     elif against is None:
         reference, other, description = in_float(network), "armnn", "the same graph in float"
     else:
-        expect(against in ARITHMETICS, "against", repr(against), f"a float Network, or one of {ARITHMETICS}")
+        expect(against in ARITHMETICS, "against", repr(against), f"a float Network, or one of {', '.join(ARITHMETICS)}")
         reference, other, description = network, against, f"{against!r} arithmetic"
     arrays, _ = sample_arrays(network, inputs)
     pairing = Pairing(network, reference, other)
@@ -176,11 +177,12 @@ def quantization_error(
     ]
     expect(rows, "the number of quantized layers", 0, "1 or more")
     tensors = (*network.inputs, *(y for layer in network.layers for y in layer.outputs))
-    plan = network.plan(HOST, arithmetic, tensors)
+    runner = network.with_outputs(x.name for x in tensors).compile("numpy", arithmetic)
     step = max(1, _AT_A_TIME // sum(x.info.size for x in tensors))
     for start in range(0, len(arrays[0]), step):
         with np.errstate(all="ignore"):
-            results = plan(network.stored_samples([data[start : start + step] for data in arrays]), mapped=True)
+            stored = stored_samples(network.inputs, [data[start : start + step] for data in arrays])
+            results = runner.on_stored(stored, mapped=True)
             values = {x.name: y for x, y in zip(tensors, results, strict=True)}
             totals = pairing.totals([x.name for x in rows], values)
             for x in rows:

@@ -31,7 +31,7 @@ def is_exact(layer: Layer, arithmetic: str) -> bool:
     if uses_libm(layer) and arithmetic == "armnn":
         return False
     y = layer.outputs[0].encoding
-    only_moves = layer.op.moves and not uses_libm(layer)
+    only_moves = layer.op.rule.moves and not uses_libm(layer)
     if arithmetic == "armnn" or only_moves:
         return True
     return not (y.is_float or (y.is_quantized and arithmetic == "native"))

@@ -11,6 +11,7 @@ from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
 from refops.errors import expect
 from refops.network import Layer, NamedTensor, Network, NetworkBuilder
+from refops.network.network import part as part_of
 from refops.storage import FLOAT32, Encoding, QTensor, codec
 
 
@@ -51,11 +52,11 @@ class Pairing:
     def _part(self, name: str) -> tuple[Network, list[str], str]:
         """The layers to hold a tensor's own against, our tensor for each of their inputs, and their arithmetic."""
         if name in self.theirs:
-            sources = {self.theirs[x.name]: x.name for x in self.network.part(name, self.theirs).inputs}
-            part = self.reference.part(self.theirs[name], self._paired_with)
+            sources = {self.theirs[x.name]: x.name for x in part_of(self.network, [name], self.theirs).inputs}
+            part = part_of(self.reference, [self.theirs[name]], self._paired_with)
             if self.theirs[name] not in sources and {x.name for x in part.inputs} == sources.keys():
                 return part, [sources[x.name] for x in part.inputs], self.arithmetic
-        part = self._in_float.part(name, self.network.tensors)
+        part = part_of(self._in_float, [name], self.network.tensors)
         return part, [x.name for x in part.inputs], "armnn"
 
     def _real_outputs(
@@ -65,7 +66,7 @@ class Pairing:
         given = [
             codec.recode(HOST, values[x.name], x.encoding, y.encoding) for x, y in zip(ours, run.inputs, strict=True)
         ]
-        results = run.plan(HOST, arithmetic)(given, mapped=True)
+        results = run.compile("numpy", arithmetic).on_stored(given, mapped=True)
         return [codec.decode(HOST, data, y.encoding) for data, y in zip(results, run.outputs, strict=True)]
 
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from refops import text, writing
 from refops.arrays.adapter import Array
+from refops.arrays.pieces import release
 from refops.errors import RefopsError, blame, expect, refusal
 from refops.files import images, naming, reading
 from refops.files.contents import Entries, Raw, fitted
 from refops.files.manifest import Manifest
 from refops.files.numbers import Numbers
 from refops.network import NamedTensor, Network
-from refops.network.runner import release
+from refops.network import inputs as checked
 from refops.storage import TensorInfo
 
 _AT_A_TIME = 2**21  # elements that are converted at once
@@ -68,7 +69,7 @@ def read(network: Network, paths: Sequence[Path], options: Options) -> Samples:
         found.has_axis |= has_axis
     scaled = options.mean is not None or options.std is not None
     expect(found.images or not scaled, "the input", "no image", "one, as --mean and --std apply only to images")
-    found.arrays = network.compile().sample_arrays(found.arrays)
+    found.arrays = checked.sample_arrays(network.inputs, found.arrays)
     found.notes.insert(0, f"read {text.counted(found.count, 'sample')}")
     return found
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from refops.arithmetics import Arithmetic, ArithmeticLike
 from refops.arrays import backends
 from refops.arrays.adapter import Array
 from refops.errors import blame, expect
+from refops.network.constants import Constants
 from refops.network.graph import Graph, Layer, NamedTensor
 from refops.network.network import Network
 from refops.ops import Activation, Operator
@@ -30,6 +32,7 @@ class NetworkBuilder:
         self._tensors: dict[str, NamedTensor] = {}
         self._constants: dict[str, Array] = {}
         self._required: dict[str, Array] = {}
+        self._varying: set[str] = set()
         self._numbers: dict[str, int] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -46,6 +49,7 @@ class NetworkBuilder:
             if must_equal is not None:
                 self._required[name] = frozen(info.stored(must_equal), info)
         self._inputs.append(self._register(name, info, dynamic_axes))
+        self._varying.add(name)
         return self._inputs[-1]
 
     def constant(self, name: str, value: Tensor) -> NamedTensor:
@@ -81,8 +85,7 @@ class NetworkBuilder:
             if activation is not None:
                 fits = isinstance(activation, Activation) and op.results == "y"
                 expect(fits, "activation", repr(activation), "an ops.Activation, on an operator with one output")
-                activation.bind(call.outputs, to=call.to)
-                call = dataclasses.replace(call, activation=activation)
+                call = call.with_activation(activation)
             count = len(call.outputs)
             output_names = output_names or ([name] if op.results == "y" else [f"{name}:{i}" for i in range(count)])
             expect(len(output_names) == count, "the number of output_names", len(output_names), count)
@@ -92,16 +95,27 @@ class NetworkBuilder:
             if data is not None:
                 given[slot] = self._register(unused(f"{name}/{call.names[slot]}", self._tensors), info)
                 self._constants[given[slot].name] = data
-        self._layers[name] = Layer(name, call, tuple(given), outputs)
+        computed = frozenset(key for key, x in zip(call.names, given, strict=True) if x.name in self._varying)
+        if computed:
+            self._varying.update(output_names)
+        self._layers[name] = Layer(name, dataclasses.replace(call, computed=computed), tuple(given), outputs)
         return outputs[0] if op.results == "y" else outputs
 
-    def build(self, *outputs: NamedTensor | Sequence[NamedTensor]) -> Network:
-        """The network of all the layers so far, with these outputs."""
+    def build(self, *outputs: NamedTensor | Sequence[NamedTensor], arithmetic: ArithmeticLike = "armnn") -> Network:
+        """The network of all the layers so far, with these outputs. It runs in `arithmetic` unless told otherwise."""
         flat = [y for group in outputs for y in (group if isinstance(group, list | tuple) else [group])]
         expect(flat, "the number of outputs", 0, "1 or more")
         constants = tuple(self._tensors[name] for name in self._constants)
-        graph = Graph(tuple(self._inputs), constants, tuple(self._layers.values()))
-        return Network(graph, tuple(map(self._own, flat)), dict(self._constants), dict(self._required))
+        graph = Graph(
+            tuple(self._inputs),
+            constants,
+            tuple(self._layers.values()),
+            tuple(map(self._own, flat)),
+            required=dict(self._required),
+            arithmetic=Arithmetic.named(arithmetic),
+            layer_names=frozenset(self._layers),
+        )
+        return Network(graph, Constants(dict(self._constants)))
 
     def _new_name(self, stem: str) -> str:
         """The first of stem, stem_1, ... that is free. Names are never freed, so each search goes on from the last."""

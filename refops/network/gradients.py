@@ -4,20 +4,23 @@ Values come from the real layers, and gradients from the same kernels run in flo
 For a float32 layer in "native" arithmetic the two are one.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from refops.arithmetics import Arithmetic, faults
+from refops.arithmetics.kernels.formula import Formula
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array, Arrays
 from refops.errors import blame, expect
+from refops.network.constants import Constants
 from refops.network.graph import Graph, Layer, NamedTensor
-from refops.ops.core.call import check_arithmetic
+from refops.network.program import Prepared, Program, Stage, Values
 from refops.ops.core.maths import NativeMaths
-from refops.ops.core.operator import INDICES
-from refops.ops.core.step import Step
+from refops.ops.core.rules import CONTROLS
 from refops.storage import FLOAT32, Encoding, QTensor, Tensor, TensorInfo, codec
 
 
@@ -54,27 +57,16 @@ def operand(x: NamedTensor, tensor: Tensor) -> Array:
 
 
 def apply(
-    graph: Graph,
-    outputs: tuple[NamedTensor, ...],
-    constants: Mapping[str, Array],
-    given: Mapping[str, Array],
-    inputs: Sequence[Array],
-    arithmetic: str,
+    graph: Graph, constants: Constants, given: Mapping[str, Array], inputs: Sequence[Array], arithmetic: Arithmetic
 ) -> Arrays:
-    check_arithmetic(arithmetic)
     given = _checked(graph, given)
     adapter = backends.common([*given.values(), *inputs])
-    fixed = {
-        name: data for name, data in constants.items() if name not in given or _is_bias(graph.tensors[name].encoding)
-    }
+    fixed = {x.name: constants.values[x.name] for x in graph.constants if x.name not in given or _is_bias(x.encoding)}
     fixed |= dict(zip((x.name for x in graph.inputs), inputs, strict=True))
     moved = [{name: backends.move(x, adapter) for name, x in group.items()} for group in (given, fixed)]
-    compiled, steps = _differentiable(graph, outputs, adapter, arithmetic)
-    results, reports = compiled(*moved)
-    for (layer, step), report in zip(steps, reports, strict=True):
-        with blame(layer):
-            step.raise_faults(report)
-    return adapter.detach(results, inputs)
+    program, compiled = _differentiable(graph, adapter, arithmetic)
+    results, reports = compiled(constants.prepared(program, adapter), *moved)
+    return adapter.detach(faults.unless_at_fault(adapter, results, program.faults, reports), inputs)
 
 
 def _checked(graph: Graph, given: Mapping[str, Array]) -> dict[str, Array]:
@@ -99,50 +91,76 @@ def _store(adapter: Adapter, values: Array, encoding: Encoding, original: Array)
     return adapter.xp.where(values == codec.decode(adapter, original, encoding), original, stored)
 
 
+class _Pair(NamedTuple):
+    """A tensor's stored values, and its real ones, which carry the gradient."""
+
+    stored: Array
+    real: Array
+
+    @classmethod
+    def of(cls, adapter: Adapter, x: NamedTensor, data: Array, like: Array = None) -> "_Pair":
+        stored = adapter.stop_gradient(data)
+        real = codec.decode(adapter, stored, x.encoding)
+        if like is not None and _is_real(x):
+            real = codec.with_gradient(adapter, real, like, x.encoding)
+        return cls(stored, real)
+
+
 @functools.lru_cache(16)
-def _differentiable(
-    graph: Graph, outputs: tuple[NamedTensor, ...], adapter: Adapter, arithmetic: str
-) -> tuple[Callable[..., Any], list[tuple[Layer, Step]]]:
-    steps = []
-    for layer in graph.needed_for(outputs):
-        with blame(layer):
-            on_values = layer.op.as_computed(layer.call) == layer.call
+def _differentiable(graph: Graph, adapter: Adapter, arithmetic: Arithmetic) -> tuple[Program, Callable[..., Any]]:
+    # The parameters vary, as inputs do. Indices and the like stay constants.
+    varying = (*graph.inputs, *filter(_is_real, graph.constants))
+    program = Program(dataclasses.replace(graph, inputs=varying), arithmetic, folds=False)
+    for stage in program.stages:
+        with blame(stage.layer):
+            on_values = stage.layer.call.as_computed() == stage.layer.call
             expect(on_values, "what it computes on", "codes", "real values, to have a gradient")
-            steps.append((layer, Step(layer.call, arithmetic, adapter)))
-    xp = NativeMaths(adapter)
-
-    def forward(given: dict[str, Array], fixed: dict[str, Array]) -> tuple[Arrays, list[Arrays]]:
-        stored, real, reports = {}, {}, []
-
-        def put(x: NamedTensor, data: Array, like: Array = None) -> None:
-            stored[x.name] = adapter.stop_gradient(data)
-            real[x.name] = xp.decode(stored[x.name], x.encoding)
-            if like is not None and _is_real(x):
-                real[x.name] = codec.with_gradient(adapter, real[x.name], like, x.encoding)
-
-        for name, data in (fixed | given).items():
-            x = graph.tensors[name]
-            if name in given or (x.encoding.is_quantized and xp.is_float(data)):
-                put(x, _store(adapter, adapter.stop_gradient(data), x.encoding, fixed.get(name, data)), data)
-            else:
-                put(x, data, xp.cast(data, "float32") if x.encoding.is_float else None)
-        for layer, step in steps:
-            has_gradient = any(_is_real(y) and y.info.size for y in layer.outputs)
-            likes = _in_float(xp, layer, stored, real) if has_gradient else None
-            twice = arithmetic != "native" or any(x.encoding != FLOAT32 for x in (*layer.inputs, *layer.outputs))
-            results = step.run([stored[x.name] for x in layer.inputs]) if twice or not likes else likes
-            reports.append(results[len(layer.outputs) :])
-            for slot, y in enumerate(layer.outputs):
-                put(y, results[slot], likes and likes[slot])
-        return tuple((real if _is_real(y) else stored)[y.name] for y in outputs), reports
-
-    return adapter.compile(forward), steps
+    return program, adapter.compile(functools.partial(_forward, program, adapter))
 
 
-def _in_float(xp: NativeMaths, layer: Layer, stored: dict[str, Array], real: dict[str, Array]) -> Arrays:
-    named = zip(layer.call.names, layer.inputs, strict=True)
-    operands = (stored[x.name] if name == INDICES else layer.op.arrange(xp, name, real[x.name]) for name, x in named)
-    results = layer.call.apply(layer.op.kernel, xp, tuple(operands))
+def _forward(
+    program: Program, adapter: Adapter, prepared: Prepared, given: Values, fixed: Values
+) -> tuple[Arrays, list[faults.Report]]:
+    values: dict[str, _Pair] = {}
+    for name, data in (fixed | given).items():
+        x, is_float = program.graph.tensors[name], "float" in adapter.type_name(data)
+        if name in given or (x.encoding.is_quantized and is_float):
+            stored = _store(adapter, adapter.stop_gradient(data), x.encoding, fixed.get(name, data))
+            values[name] = _Pair.of(adapter, x, stored, data)
+        else:
+            values[name] = _Pair.of(adapter, x, data, adapter.astype(data, "float32") if is_float else None)
+
+    def evaluate(position: int, stage: Stage) -> Arrays:
+        layer, count = stage.layer, len(stage.targets)
+        has_gradient = any(_is_real(y) and y.info.size for y in layer.outputs)
+        likes = _in_float(NativeMaths(adapter), layer, values) if has_gradient else (None,) * count
+        if has_gradient and _is_its_own_gradient(stage):
+            results = likes
+        else:
+            operands = {operand: values[name].stored for operand, name in stage.operands.items()}
+            results = stage.step.run(adapter, prepared.stages[position], operands)
+        pairs = (_Pair.of(adapter, *output) for output in zip(layer.outputs, results, likes, strict=False))
+        return (*pairs, *results[count:])
+
+    reports = program.check_inputs(adapter, {name: pair.stored for name, pair in values.items()})
+    reports += program.walk(values, evaluate)
+    outputs = program.graph.outputs
+    return tuple(values[y.name].real if _is_real(y) else values[y.name].stored for y in outputs), reports
+
+
+def _is_its_own_gradient(stage: Stage) -> bool:
+    """Whether the layer is its formula in float32, with the library's own sums."""
+    kernel, layer = stage.step.kernel, stage.layer
+    is_native = type(kernel) is Formula and kernel.arithmetic.sums == "native"
+    return is_native and all(x.encoding == FLOAT32 for x in (*layer.inputs, *layer.outputs))
+
+
+def _in_float(xp: NativeMaths, layer: Layer, values: Mapping[str, _Pair]) -> Arrays:
+    operands = {}
+    for name, x in zip(layer.call.names, layer.inputs, strict=True):
+        stored, real = values[x.name]
+        operands[name] = stored if name in CONTROLS else layer.op.arrange(xp, name, real)
+    results = layer.call.apply(layer.op.kernel, xp, operands)
     if layer.activation:
         return (layer.activation.kernel(xp, codec.straight_through(xp.adapter, results[0], layer.call.to)),)
     return results

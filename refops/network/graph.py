@@ -2,14 +2,15 @@
 
 import difflib
 import random
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
-from refops.arrays.adapter import Shape
+from refops.arithmetics import Arithmetic
+from refops.arrays.adapter import Array, Shape
 from refops.errors import expect, refusal
 from refops.ops import Operator
-from refops.ops.core.call import Call
+from refops.ops.core.operator import Call
 from refops.storage import Encoding, TensorInfo
 
 _RANDOM = random.SystemRandom()  # a count would start again in each process that a pickle or a fork takes layers to
@@ -55,7 +56,7 @@ class Layer:
     @property
     def label(self) -> str:
         """What it computes, in a word or two."""
-        return self.op.label + (f"+{vars(self.activation)['function']}" if self.activation else "")
+        return self.op.label + (f"+{self.activation.variant}" if self.activation else "")
 
     @property
     def activation(self) -> Operator | None:
@@ -68,14 +69,41 @@ class Graph:
     inputs: tuple[NamedTensor, ...]
     constants: tuple[NamedTensor, ...]
     layers: tuple[Layer, ...]
+    outputs: tuple[NamedTensor, ...]
+    required: Mapping[str, Array]
+    """The stored values that some inputs must have."""
+    arithmetic: Arithmetic
+    """The one that it runs in unless another is chosen."""
+    layer_names: frozenset[str]
+    """Those of the whole model, of which it may be a part."""
 
-    @cached_property
-    def computed(self) -> tuple[NamedTensor, ...]:
-        return tuple(y for layer in self.layers for y in layer.outputs)
+    computed: tuple[NamedTensor, ...] = field(init=False)
+    tensors: Mapping[str, NamedTensor] = field(init=False)
+    producers: Mapping[str, int] = field(init=False)
+    """For each computed tensor, its layer's position."""
+    _key: Any = field(init=False)
+    _hash: int = field(init=False)
 
-    @cached_property
-    def tensors(self) -> dict[str, NamedTensor]:
-        return {x.name: x for x in (*self.inputs, *self.constants, *self.computed)}
+    def __post_init__(self) -> None:
+        computed = tuple(y for layer in self.layers for y in layer.outputs)
+        required = tuple((name, values.tobytes()) for name, values in self.required.items())
+        key = tuple(layer.guid for layer in self.layers), self.inputs, self.outputs, required
+        vars(self).update(
+            computed=computed,
+            tensors={x.name: x for x in (*self.inputs, *self.constants, *computed)},
+            producers={y.name: i for i, layer in enumerate(self.layers) for y in layer.outputs},
+            _key=key,
+            _hash=hash(key),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, tuple(getattr(self, item.name) for item in fields(self) if item.init)
 
     def find(self, names: Iterable[str]) -> tuple[NamedTensor, ...]:
         expect(not isinstance(names, str), "names", repr(names), "a list of names")
@@ -86,11 +114,6 @@ class Graph:
                 raise refusal("a name", repr(name), f"that of a tensor, such as {near[0]!r}")
         return tuple(self.tensors[name] for name in names)
 
-    @cached_property
-    def producers(self) -> dict[str, int]:
-        """For each computed tensor, its layer's position."""
-        return {y.name: i for i, layer in enumerate(self.layers) for y in layer.outputs}
-
     def needed_for(self, wanted: Sequence[NamedTensor], given: Container[str] = ()) -> list[Layer]:
         """The layers that lead to some tensors, going back no further than the tensors that are `given`."""
         waiting, found = [y.name for y in wanted], set[int]()
@@ -100,3 +123,21 @@ class Graph:
                 found.add(position)
                 waiting += [x.name for x in self.layers[position].inputs if x.name not in given]
         return [self.layers[position] for position in sorted(found)]
+
+    def part(self, outputs: Sequence[NamedTensor], given: Container[str]) -> "Graph":
+        """The layers that compute some tensors from the nearest of those that are `given`, which become inputs."""
+        layers = self.needed_for(outputs, given)
+        inside = {y.name for layer in layers for y in layer.outputs}
+        outside = {x.name: x for layer in layers for x in layer.inputs if x.name not in inside}
+        outside.update({y.name: y for y in outputs if y.name not in inside})
+        varying = outside.keys() & self.producers.keys() | {x.name for x in self.inputs}
+        inputs = tuple(x for name, x in outside.items() if name in varying)
+        constants = tuple(x for name, x in outside.items() if name not in varying)
+        return replace(
+            self,
+            inputs=inputs,
+            constants=constants,
+            layers=tuple(layers),
+            outputs=tuple(outputs),
+            required={},
+        )

@@ -1,46 +1,36 @@
 """The network: a graph with its constants' values."""
 
-import functools
+import dataclasses
+import difflib
 import types
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from refops import text
+from refops.arithmetics import Arithmetic, ArithmeticLike
 from refops.arrays import backends
-from refops.arrays.adapter import Adapter, Array
-from refops.errors import RefopsError, blame, expect, refusal
+from refops.arrays.adapter import Adapter, Array, Arrays
+from refops.errors import expect, refusal
 from refops.network import gradients
+from refops.network.constants import Constants
 from refops.network.graph import Graph, Layer, NamedTensor
-from refops.network.plan import Plan, Program
-from refops.network.runner import Runner
+from refops.network.inputs import each_input, stored_inputs
+from refops.network.runner import Runner, packed
 from refops.storage import Tensor
 from refops.storage.tensor import wrap
 
-# Shared by the networks of one graph, so that other weights need no compiling.
-_program = functools.lru_cache(64)(Program)
+_MOST_RUNNERS = 64
 
 
 class Network:
-    """An immutable graph of operators. Make one with `NetworkBuilder` or `load_tflite`."""
+    """An immutable graph of operators. Make one with `NetworkBuilder` or a loader."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        outputs: tuple[NamedTensor, ...],
-        constants: Mapping[str, Array],
-        required: Mapping[str, Array],
-    ) -> None:
-        self._graph, self._outputs, self._constants, self._required = graph, outputs, constants, required
-        for data in constants.values():
-            data.flags.writeable = False
-        self._prepared: dict[tuple[Adapter, str], dict[Any, Array]] = {}
-        self._plans: dict[Any, Plan] = {}
-        self._parts: dict[Any, Network] = {}
+    def __init__(self, graph: Graph, constants: Constants) -> None:
+        self._graph, self._constants = graph, constants
+        self._runners: dict[Any, Runner] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Network, (self._graph, self._outputs, self._constants, self._required)
+        return Network, (self._graph, self._constants)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(str(x.info) for x in side) for side in (self.inputs, self.outputs))
@@ -64,7 +54,7 @@ class Network:
 
     @property
     def outputs(self) -> tuple[NamedTensor, ...]:
-        return self._outputs
+        return self._graph.outputs
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -78,111 +68,98 @@ class Network:
     @property
     def constants(self) -> dict[str, Tensor]:
         """The constants' values, by name. They are read-only."""
-        return {x.name: wrap(self._constants[x.name], x.encoding) for x in self._graph.constants}
+        return {x.name: wrap(self._constants.values[x.name], x.encoding) for x in self._graph.constants}
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """The one that it runs in unless another is chosen."""
+        return self._graph.arithmetic
 
     # Running
 
-    def __call__(self, *inputs: Tensor, arithmetic: str = "armnn") -> Any:
+    def __call__(self, *inputs: Tensor, arithmetic: ArithmeticLike | None = None) -> Any:
         """The output, or a tuple of them, on the inputs' array library. Pure, so fine under jit and vmap."""
-        results = self._evaluate(inputs, arithmetic, None)
-        return results[0] if len(results) == 1 else results
+        return packed(self.outputs, self._evaluate(inputs, arithmetic, None))
 
     def trace(
-        self, *inputs: Tensor, names: Iterable[str] | None = None, arithmetic: str = "armnn"
+        self, *inputs: Tensor, names: Iterable[str] | None = None, arithmetic: ArithmeticLike | None = None
     ) -> dict[str, Tensor]:
         """Every computed tensor by name; or those in `names`, computing no more than they need."""
         wanted = self._graph.computed if names is None else self._graph.find(names)
-        return dict(zip((y.name for y in wanted), self._evaluate(inputs, arithmetic, wanted), strict=True))
+        results = self._evaluate(inputs, arithmetic, wanted)
+        return {y.name: wrap(data, y.encoding) for y, data in zip(wanted, results, strict=True)}
 
-    def compile(self, backend: str = "numpy", arithmetic: str = "armnn") -> Runner:
+    def compile(self, backend: str = "numpy", arithmetic: ArithmeticLike | None = None) -> Runner:
         """This network on one backend, for repeated calls and for many samples."""
-        return Runner(self, backend, arithmetic)
+        backends.named(backend)
+        return Runner(self._graph, self._constants, backend, self._chosen(arithmetic))
 
     def with_outputs(self, names: Iterable[str]) -> "Network":
         """The same network with other tensors as its outputs."""
         outputs = self._graph.find(names)
         expect(outputs, "names", "empty", "one tensor or more")
-        return Network(self._graph, outputs, self._constants, self._required)
+        return Network(dataclasses.replace(self._graph, outputs=outputs), self._constants)
 
-    def part(self, name: str, given: Container[str]) -> "Network":
-        """The layers that compute one tensor from the nearest of those that are `given`, which become inputs."""
-        (output,) = self._graph.find([name])
-        layers = self._graph.needed_for([output], given)
-        key = name, *(layer.guid for layer in layers)
-        if key not in self._parts:
-            inside = {y.name for layer in layers for y in layer.outputs}
-            operands = {x.name: x for layer in layers for x in layer.inputs if x.name not in inside}.values()
-            sides = (tuple(x for x in operands if (x.name in self._constants) == side) for side in (False, True))
-            graph = Graph(next(sides), next(sides), tuple(layers))
-            part = Network(graph, (output,), {x.name: self._constants[x.name] for x in graph.constants}, {})
-            part._prepared = self._prepared
-            self._parts[key] = part
-        return self._parts[key]
-
-    def plan(self, adapter: Adapter, arithmetic: str, wanted: tuple[NamedTensor, ...] | None = None) -> Plan:
-        expect(isinstance(arithmetic, str), "arithmetic", arithmetic, "a name")
-        key = adapter, arithmetic, None if wanted is None else tuple([y.name for y in wanted])
-        plan = self._plans.get(key)
-        if plan is None:
-            program = _program(self._graph, self.outputs if wanted is None else wanted, adapter, arithmetic)
-            if len(self._plans) > 64:
-                self._plans.clear()
-            plan = self._plans[key] = Plan(program, self._constants, self._prepared.setdefault(key[:2], {}))
-        return plan
-
-    def stored_inputs(self, inputs: Sequence[Tensor]) -> list[Array]:
-        """The stored values of one sample's inputs, checked."""
-        return self.each_input(lambda x, tensor: self.check_required(x, x.info.stored(tensor)), inputs)
-
-    def stored_samples(self, inputs: Sequence[Tensor]) -> list[Array]:
-        """As `stored_inputs`, with a leading axis of samples."""
-        return self.each_input(lambda x, tensor: self.check_required(x, x.info.stored(tensor, samples=True)), inputs)
-
-    def each_input(self, function: Callable[[NamedTensor, Tensor], Any], inputs: Sequence[Tensor]) -> list[Any]:
-        if len(inputs) != len(self.inputs):
-            raise refusal("the number of inputs", len(inputs), f"{len(self.inputs)}: {[x.name for x in self.inputs]}")
-        results: list[Any] = []
-        try:
-            for x, tensor in zip(self.inputs, inputs, strict=True):
-                results.append(function(x, tensor))
-        except RefopsError:
-            with blame(f"input {self.inputs[len(results)].name!r}"):
-                raise
-        return results
-
-    def check_required(self, x: NamedTensor, data: Array) -> Array:
-        if x.name in self._required and backends.owner(data).is_known(data):
-            values, required = backends.to_host(data), self._required[x.name]
-            expect(np.all(values == required), "the value", values.tolist(), f"{required.tolist()}, as declared")
-        return data
-
-    def _evaluate(self, inputs: Sequence[Tensor], arithmetic: str, wanted: tuple[NamedTensor, ...] | None) -> Any:
-        stored = self.stored_inputs(inputs)
+    def _evaluate(
+        self, inputs: Sequence[Tensor], arithmetic: ArithmeticLike | None, wanted: tuple[NamedTensor, ...] | None
+    ) -> Arrays:
+        stored = stored_inputs(self.inputs, inputs)
         adapter = backends.common(stored)
-        plan = self.plan(adapter, arithmetic, wanted)
-        results = adapter.detach(plan(stored), stored)
-        return tuple([wrap(y, tensor.encoding) for y, tensor in zip(results, plan.program.wanted, strict=True)])
+        return self._runner(adapter, arithmetic, wanted).on_library(stored, adapter)
+
+    def _runner(
+        self, adapter: Adapter, arithmetic: ArithmeticLike | None, wanted: tuple[NamedTensor, ...] | None
+    ) -> Runner:
+        chosen = self._chosen(arithmetic)
+        key = adapter, chosen, None if wanted is None else tuple([y.name for y in wanted])
+        runner = self._runners.get(key)
+        if runner is None:
+            graph = self._graph if wanted is None else dataclasses.replace(self._graph, outputs=wanted)
+            if len(self._runners) > _MOST_RUNNERS:
+                self._runners.clear()
+            runner = self._runners[key] = Runner(graph, self._constants, adapter, chosen)
+        return runner
+
+    def _chosen(self, arithmetic: ArithmeticLike | None) -> Arithmetic:
+        chosen = self._graph.arithmetic if arithmetic is None else Arithmetic.named(arithmetic)
+        for name in chosen.layers:
+            if name not in self._graph.layer_names:
+                near = difflib.get_close_matches(name, self._graph.layer_names, 1, cutoff=0)
+                example = f", such as {near[0]!r}" if near else ""
+                raise refusal(f"a name in the layers of {chosen.name!r}", repr(name), f"that of a layer{example}")
+        return chosen
 
     # Training
 
     def parameters(self) -> dict[str, Array]:
         """The real values of the float and quantized constants, as float32 arrays."""
-        return gradients.parameters(self._graph, self._constants)
+        return gradients.parameters(self._graph, self._constants.values)
 
     def with_parameters(self, parameters: Mapping[str, Array]) -> "Network":
         """This network with some or all of its parameters replaced, each stored in the encoding that it had."""
-        changed = gradients.stored_parameters(self._graph, self._constants, parameters)
-        return Network(self._graph, self.outputs, {**self._constants, **changed}, self._required)
+        changed = gradients.stored_parameters(self._graph, self._constants.values, parameters)
+        return Network(self._graph, Constants({**self._constants.values, **changed}))
 
-    def apply(self, parameters: Mapping[str, Array], *inputs: Tensor, arithmetic: str = "armnn") -> Any:
+    def apply(self, parameters: Mapping[str, Array], *inputs: Tensor, arithmetic: ArithmeticLike | None = None) -> Any:
         """The real values of `with_parameters(parameters)(*inputs)`, as a differentiable function.
 
         Rounding passes gradients straight through, and saturation stops them.
         A quantized input may also be given as float values, to have a gradient of its own.
         """
-        stored = self.each_input(lambda x, tensor: self.check_required(x, gradients.operand(x, tensor)), inputs)
-        results = gradients.apply(self._graph, self.outputs, self._constants, parameters, stored, arithmetic)
+        stored = each_input(self.inputs, gradients.operand, inputs)
+        results = gradients.apply(self._graph, self._constants, parameters, stored, self._chosen(arithmetic))
         return results[0] if len(results) == 1 else results
+
+
+def opened(network: Network) -> tuple[Graph, Constants]:
+    """What a network is made of, for the rest of refops."""
+    return network._graph, network._constants
+
+
+def part(network: Network, names: Iterable[str], given: Container[str]) -> Network:
+    """The layers that compute some tensors from the nearest of those that are `given`, which become inputs."""
+    graph, constants = opened(network)
+    return Network(graph.part(graph.find(names), given), constants)
 
 
 def _cells(x: NamedTensor) -> tuple[object, ...]:

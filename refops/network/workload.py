@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from refops.arithmetics import Arithmetic, ArithmeticLike
 from refops.arrays import backends
 from refops.errors import RefopsError, blame, expect, refusal
 from refops.network.builder import NetworkBuilder
 from refops.network.handle import TensorHandle
-from refops.network.plan import DebugCallback, check_callback
+from refops.network.watching import DebugCallback
 from refops.ops import Operator
 from refops.storage import Tensor
 
@@ -49,7 +50,7 @@ class Workload:
         *,
         backend: str = "numpy",
         name: str = "",
-        arithmetic: str = "armnn",
+        arithmetic: ArithmeticLike = "armnn",
         **keywords: TensorHandle | Tensor,
     ) -> None:
         expect(isinstance(op, Operator), "op", repr(op), "an operator from refops.ops, with its fields given")
@@ -73,11 +74,11 @@ class Workload:
         self._data = WorkloadData(op, tuple(handles), tuple(outputs))
         self._check(handles, outputs)
         self._guid = network.layers[0].guid
-        self._plan = network.plan(backends.named(backend), arithmetic)
-        self._callback: DebugCallback | None = None
+        # An arithmetic's other named layers are other workloads.
+        self._runner = network.compile(backend, replace(Arithmetic.named(arithmetic).for_layer(name), layers={}))
 
     def __repr__(self) -> str:
-        return f"Workload({self.data.op!r}, name={self.name!r}, backend={self._plan.adapter.name!r})"
+        return f"Workload({self.data.op!r}, name={self.name!r}, backend={self._runner.backend!r})"
 
     @property
     def data(self) -> WorkloadData:
@@ -98,11 +99,11 @@ class Workload:
 
     def register_debug_callback(self, callback: DebugCallback | None) -> None:
         """Have `callback(guid, slot, tensor)` called with a copy of each output. None ends that."""
-        self._callback = check_callback(callback)
+        self._runner.register_debug_callback(callback)
 
     def post_allocation_configure(self) -> None:
         """Compile now. Otherwise the first execution does."""
-        self._plan.warm_up()
+        self._runner.warm_up()
 
     def execute(self) -> None:
         """Read the bound inputs and write the bound outputs. On an error no output changes."""
@@ -147,8 +148,7 @@ class Workload:
         except RefopsError:
             with blame(self._place):
                 raise
-        adapter = self._plan.adapter
-        results = [adapter.to_host(y) for y in self._plan(operands, callback=self._callback, alone=True)]
+        results = [backends.to_host(y) for y in self._runner.on_stored(operands, alone=True)]
         for handle in inputs:
             if handle.borrowed:  # only such memory can change under a result that is a view of it
                 results = [y.copy() if np.may_share_memory(handle.view(), y) else y for y in results]

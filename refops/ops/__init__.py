@@ -4,6 +4,7 @@ from refops.ops.activation import *
 from refops.ops.blocks import *
 from refops.ops.conversion import *
 from refops.ops.convolution import *
+from refops.ops.core import rules as rules
 from refops.ops.core.operator import Mover as Mover
 from refops.ops.core.operator import Operator as Operator
 from refops.ops.detection import *

@@ -9,12 +9,13 @@ import numpy as np
 
 from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import expect
-from refops.ops.core.call import Batch, Call
+from refops.ops.core import rules
 from refops.ops.core.fields import Finite, Number, axis_of, broadcast
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Operator
+from refops.ops.core.operator import Batch, Call, Operator
 from refops.ops.core.pointwise import Pointwise
-from refops.storage import Encoding, TensorInfo
+from refops.ops.core.rules import Rule
+from refops.storage import TensorInfo
 
 __all__ = ["Activation", "LogSoftmax", "Prelu", "Softmax"]
 
@@ -93,8 +94,10 @@ class Activation(Pointwise):
         return {"relu": (0.0, math.inf), "bounded_relu": (min(a, b), a)}.get(self.function)
 
     @property
-    def keeps_integers(self) -> bool:
-        return self.function in ("relu", "bounded_relu", "abs", "square")
+    def rule(self) -> Rule:
+        if self.bounds:
+            return rules.CLAMPS
+        return rules.EXACT if self.function in ("abs", "square") else rules.REAL
 
     @property
     def tabulated(self) -> bool:
@@ -102,11 +105,6 @@ class Activation(Pointwise):
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         return x.shape
-
-    def domain(self, call: Call) -> Encoding:
-        # Encoding keeps the order of values, so a clamp can work on the codes.
-        on_codes = self.bounds and call.inputs[0].encoding == call.to and call.to.axis is None
-        return call.to if on_codes and not call.to.is_float else super().domain(call)
 
     def kernel(self, xp: Maths, x: Array) -> Array:
         if not self.bounds:
@@ -117,16 +115,13 @@ class Activation(Pointwise):
             return xp.clip(x, max(low, limits.min), min(high, limits.max))
         return xp.plus(xp.clip(x, low, high), 0.0) if low == 0 else xp.clip(x, low, high)  # -0 becomes +0
 
-    def checks(self, call: Call) -> list[Any]:
-        return [] if self.bounds else super().checks(call)
-
 
 class Prelu(Pointwise):
     """alpha·x below zero, else x. The two broadcast; alpha is not matched to a channel axis."""
 
     @property
-    def keeps_integers(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return rules.EXACT
 
     def infer_shape(self, x: TensorInfo, alpha: TensorInfo) -> Shape:
         return broadcast(x=x.shape, alpha=alpha.shape)
@@ -138,10 +133,6 @@ class Prelu(Pointwise):
 class _Exponentials(Operator):
     beta: Finite = 1.0
     axis: int = -1
-
-    @property
-    def uses_libm(self) -> bool:
-        return True
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         axis_of(self.axis, x.shape)

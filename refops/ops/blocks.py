@@ -4,11 +4,10 @@ import math
 
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
-from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import Pair, Positive
 from refops.ops.core.layout import Layout2d, Spatial, channels_last
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Mover
+from refops.ops.core.operator import Batch, Call, Mover
 from refops.ops.core.window import Padding
 from refops.storage import TensorInfo
 

@@ -5,14 +5,25 @@ import dataclasses
 import numpy as np
 
 from refops.arrays.adapter import Array, Shape
-from refops.errors import expect, refusal
-from refops.ops.core.call import Call
-from refops.ops.core.fields import Finite
+from refops.errors import expect
+from refops.ops.core import rules
+from refops.ops.core.fields import Condition, Finite
 from refops.ops.core.maths import Maths
 from refops.ops.core.pointwise import Pointwise
-from refops.storage import Encoding, TensorInfo
+from refops.ops.core.rules import Rule
+from refops.storage import FLOAT32, Encoding, TensorInfo
 
 __all__ = ["Cast", "Dequantize", "FakeQuantization", "Quantize"]
+
+
+def _as_codes(data: rules.Operands, to: Encoding) -> tuple[rules.Operands, Encoding]:
+    is_bias = data["x"].format.kind == "integer"  # Arm NN does apply a bias's scale
+    return data if is_bias else {"x": rules.codes_of(data["x"])}, rules.codes_of(to)
+
+
+_QUANTIZES = Rule(gives=Condition("a quantized encoding", lambda to: to.is_quantized), default=None)
+_DEQUANTIZES = Rule(gives=Condition("a float type", lambda to: to.is_float), default=lambda data: FLOAT32)
+_CASTS = dataclasses.replace(rules.EXACT, takes=rules.ANYTHING, gives=rules.ANYTHING, default=None, view=_as_codes)
 
 
 class _Conversion(Pointwise):
@@ -30,23 +41,17 @@ class Quantize(_Conversion):
     array([-1,  1,  3], dtype=int8)
     """
 
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        expect(name != "to" or encoding.is_quantized, "to", encoding, "a quantized encoding")
-        super().check_type(name, encoding)
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        raise refusal("to", "missing", "a quantized encoding")
+    @property
+    def rule(self) -> Rule:
+        return _QUANTIZES
 
 
 class Dequantize(_Conversion):
     """The real values of x, as float32 or as the float type `to`."""
 
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        expect(name != "to" or encoding.is_float, "to", encoding, "a float type")
-        super().check_type(name, encoding)
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        return (Encoding("float32"),)
+    @property
+    def rule(self) -> Rule:
+        return _DEQUANTIZES
 
 
 class Cast(_Conversion):
@@ -60,19 +65,8 @@ class Cast(_Conversion):
     armnn = "Cast, ConvertFp16ToFp32, ConvertFp32ToFp16"
 
     @property
-    def keeps_integers(self) -> bool:
-        return True
-
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        """Any type will do."""
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        raise refusal("to", "missing", "an encoding")
-
-    def as_computed(self, call: Call) -> Call:
-        codes = call.of_codes()
-        is_bias = call.inputs[0].encoding.dtype.startswith("int")  # Arm NN does apply a bias's scale
-        return dataclasses.replace(codes, inputs=call.inputs) if is_bias else codes
+    def rule(self) -> Rule:
+        return _CASTS
 
 
 class FakeQuantization(_Conversion):

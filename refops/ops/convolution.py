@@ -6,10 +6,12 @@ from typing import Any
 
 from refops.arrays.adapter import Array, Arrays, Shape, index
 from refops.errors import expect
-from refops.ops.core.call import Batch, Call
+from refops.ops.core import rules
 from refops.ops.core.fields import Pair, Positive, Sizes2, Sizes3
 from refops.ops.core.layout import Layout2d, Layout3d, Spatial, channels_last
 from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Batch, Call
+from refops.ops.core.rules import Rule
 from refops.ops.core.window import Padding, Window
 from refops.ops.matmul import check_bias, with_bias
 from refops.storage import TensorInfo
@@ -30,18 +32,14 @@ class _Convolution(Spatial):
     padding: Padding | None
 
     @property
-    def keeps_integers(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return rules.EXACT
 
     def window(self, size: Shape) -> Window:
         return Window.of(size, self.stride, self.dilation, self.padding)
 
     def size(self, weights: TensorInfo) -> Shape:
         return weights.shape[1:3]
-
-    def interior(self, call: Call) -> tuple[slice, ...]:
-        x, weights, *_ = call.inputs
-        return self.join(slice(None), self.window(self.size(weights)).interior(self.split(x)[1]), slice(None))
 
     def output(self, x: TensorInfo, weights: TensorInfo, channels: int, bias: TensorInfo | None) -> Shape:
         batch, sizes, _ = self.split(x)
@@ -160,8 +158,8 @@ class TransposeConvolution2d(Spatial):
     output_size: Sizes2 | None = None
 
     @property
-    def keeps_integers(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return rules.EXACT
 
     def sizes(self, sizes: Shape, window: Shape) -> Shape:
         axes = zip(sizes, self.stride, window, self.padding or ((0, 0), (0, 0)), strict=True)

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import expect
-from refops.ops.core.fields import Number, Positive, Rule, Scale
+from refops.ops.core.fields import Condition, Number, Positive, Scale
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Operator
-from refops.storage import FLOAT32, Encoding, TensorInfo
+from refops.ops.core.rules import Rule
+from refops.storage import FLOAT32, TensorInfo
 
 __all__ = ["DetectionPostProcess"]
 
@@ -24,7 +25,7 @@ class DetectionPostProcess(Operator):
     max_detections: Positive
     num_classes: Positive
     nms_score_threshold: Number
-    nms_iou_threshold: Annotated[float, Rule("above 0, and at most 1", lambda v: 0 < v <= 1)]
+    nms_iou_threshold: Annotated[float, Condition("above 0, and at most 1", lambda v: 0 < v <= 1)]
     scale_x: Scale
     scale_y: Scale
     scale_w: Scale
@@ -34,8 +35,8 @@ class DetectionPostProcess(Operator):
     use_regular_nms: bool = False
 
     @property
-    def uses_libm(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return Rule(default=lambda data: FLOAT32)
 
     @property
     def rows(self) -> int:
@@ -47,9 +48,6 @@ class DetectionPostProcess(Operator):
             expected = (1, anchors.shape[0], last)
             expect(x.shape == expected, f"the shape of {name}", x.shape, f"{expected}, a batch of one")
         return [(1, self.rows, 4), (1, self.rows), (1, self.rows), (1,)]
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        return (FLOAT32,) * 4
 
     def kernel(self, xp: Maths, box_encodings: Array, scores: Array, anchors: Array) -> Arrays:
         corners = self._corners(xp, *(xp.stack(xp.unstack(x, axis=1)) for x in (box_encodings[0, ...], anchors)))

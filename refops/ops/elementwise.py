@@ -1,18 +1,33 @@
 """Arithmetic, comparison and logic on each element."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Literal
 
 from refops.arrays.adapter import Array, Shape
-from refops.errors import expect
-from refops.ops.core.call import Call
+from refops.ops.core import rules
 from refops.ops.core.fields import broadcast
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import holding
 from refops.ops.core.pointwise import Pointwise
-from refops.storage import BOOL, FLOAT32, Encoding, TensorInfo
+from refops.ops.core.rules import Rule
+from refops.storage import FLOAT32, INT32, Encoding, TensorInfo
 
 __all__ = ["Comparison", "ElementwiseBinary", "ElementwiseUnary", "LogicalBinary"]
+
+
+def _int32_as_codes(data: rules.Operands, to: Encoding) -> tuple[rules.Operands, Encoding]:
+    if all(encoding.dtype == "int32" for encoding in (*data.values(), to)):
+        return dict.fromkeys(data, INT32), INT32
+    return data, to
+
+
+def _shared_unless_quantized(data: rules.Operands) -> Encoding:
+    shared = rules.holding(data.values())
+    return FLOAT32 if shared.is_quantized else shared
+
+
+_ARITHMETIC = dataclasses.replace(rules.EXACT, default=_shared_unless_quantized, view=_int32_as_codes)
+_EXTREME = dataclasses.replace(rules.SELECTS, view=_int32_as_codes)
 
 
 class _Binary(Pointwise):
@@ -35,24 +50,8 @@ class ElementwiseBinary(_Binary):
     shift_int16: bool = False
 
     @property
-    def moves(self) -> bool:
-        return self.operation in ("maximum", "minimum")
-
-    @property
-    def keeps_integers(self) -> bool:
-        return True
-
-    @property
-    def uses_libm(self) -> bool:
-        return self.operation == "power"
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        shared = holding([x.encoding for x in operands.values()])
-        return (shared if self.moves or not shared.is_quantized else FLOAT32,)
-
-    def as_computed(self, call: Call) -> Call:
-        tensors = (*call.inputs, *call.outputs)
-        return call.of_codes() if all(x.encoding.dtype == "int32" for x in tensors) else call
+    def rule(self) -> Rule:
+        return _EXTREME if self.operation in ("maximum", "minimum") else _ARITHMETIC
 
     def kernel(self, xp: Maths, x: Array, y: Array) -> Array:
         return (_ON_FLOATS if xp.is_float(x) else _ON_INTEGERS)[self.operation](xp, x, y)
@@ -108,21 +107,14 @@ class ElementwiseUnary(Pointwise):
     operation: Literal["abs", "exp", "sqrt", "rsqrt", "neg", "log", "sin", "ceil", "floor", "logical_not"]
 
     @property
-    def moves(self) -> bool:
-        return self.operation == "logical_not"
-
-    @property
-    def keeps_integers(self) -> bool:
-        return self.operation in ("abs", "neg", "ceil", "floor")
+    def rule(self) -> Rule:
+        if self.operation == "logical_not":
+            return rules.LOGICAL
+        return rules.EXACT if self.operation in ("abs", "neg", "ceil", "floor") else rules.REAL
 
     @property
     def tabulated(self) -> bool:
         return self.operation in ("exp", "log", "sin")
-
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        if self.operation == "logical_not":
-            _expect_bool(name, encoding)
-        super().check_type(name, encoding)
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         return x.shape
@@ -141,16 +133,9 @@ class Comparison(_Binary):
 
     operation: Literal["equal", "not_equal", "greater", "greater_or_equal", "less", "less_or_equal"]
 
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        if name == "to":
-            _expect_bool(name, encoding)
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        return (BOOL,)
-
-    def domain(self, call: Call) -> Encoding:
-        shared = holding([x.encoding for x in call.inputs])
-        return FLOAT32 if shared.is_float or shared == BOOL else shared
+    @property
+    def rule(self) -> Rule:
+        return rules.COMPARES
 
     def kernel(self, xp: Maths, x: Array, y: Array) -> Array:
         return getattr(xp, self.operation.replace("_or", ""))(x, y)
@@ -161,18 +146,9 @@ class LogicalBinary(_Binary):
 
     operation: Literal["and", "or"]
 
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        _expect_bool(name, encoding)
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        return (BOOL,)
-
-    def domain(self, call: Call) -> Encoding:
-        return BOOL
+    @property
+    def rule(self) -> Rule:
+        return rules.LOGICAL
 
     def kernel(self, xp: Maths, x: Array, y: Array) -> Array:
         return xp.logical_and(x, y) if self.operation == "and" else xp.logical_or(x, y)
-
-
-def _expect_bool(name: str, encoding: Encoding) -> None:
-    expect(encoding == BOOL, f"the type of {name}", encoding, "bool")

@@ -1,18 +1,15 @@
-"""Operators whose positions are data.
-
-A bad index raises wherever its value is known. In a traced function it is not, and the whole result
-becomes NaN, or the lowest value of its type.
-"""
+"""Operators whose positions are data. A bad index raises, in a traced function too."""
 
 import math
 from typing import Literal
 
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
-from refops.ops.core.call import Call, Check
+from refops.ops.core import rules
 from refops.ops.core.fields import axis_of, resized
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Mover, Operator
+from refops.ops.core.operator import Call, Check, Mover, Operator
+from refops.ops.core.rules import Rule
 from refops.storage import TensorInfo
 
 __all__ = ["Gather", "GatherNd", "ScatterNd"]
@@ -21,12 +18,12 @@ __all__ = ["Gather", "GatherNd", "ScatterNd"]
 def _in_range(sizes: Shape, *, negative: bool) -> Check:
     """The last axis of the indices runs over `sizes`, or they all index the one size."""
 
-    def find(xp: Maths, x: Array, indices: Array, *updates: Array) -> tuple[Array, Array]:
+    def find(xp: Maths, indices: Array) -> tuple[Array, Array]:
         limits = xp.astype(xp.constant(sizes if len(sizes) != 1 else sizes[0], "int32"), indices.dtype)
         return (indices < (-limits if negative else 0)) | (indices >= limits), indices
 
     ranges = ", ".join(f"{-n if negative else 0} to {n - 1}" for n in sizes)
-    return Check(f"indices holds {{}}, expected {ranges}", find)
+    return Check("indices", find, lambda index: f"indices holds {index}, expected {ranges}")
 
 
 def _wrapped(xp: Maths, indices: Array, size: int) -> Array:
@@ -99,12 +96,8 @@ class ScatterNd(Operator):
     function: Literal["update", "add", "sub", "max", "min", "mul"] = "update"
 
     @property
-    def moves(self) -> bool:
-        return self.function in ("update", "max", "min")
-
-    @property
-    def keeps_integers(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return rules.SELECTS if self.function in ("update", "max", "min") else rules.EXACT
 
     def infer_shape(self, x: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> Shape:
         slices = _slices_shape(x, indices)
@@ -112,15 +105,20 @@ class ScatterNd(Operator):
         return x.shape
 
     def checks(self, call: Call) -> list[Check]:
-        def repeats(xp: Maths, x: Array, indices: Array, updates: Array) -> tuple[Array, Array]:
+        x, indices, _ = call.inputs
+
+        def repeats(xp: Maths, indices: Array) -> tuple[Array, Array]:
             rows = xp.sort(_rows(xp, indices, x.shape))
             count = rows.shape[0]
             return rows[min(1, count) : count] == rows[: max(count - 1, 0)], rows[min(1, count) : count]
 
-        x, indices, _ = call.inputs
-        unique = [Check("indices picks slice {} twice, expected no repeats under 'update'", repeats)]
-        in_range = _in_range(x.shape[: indices.shape[-1]], negative=False)
-        return [in_range, *unique * (self.function == "update"), *super().checks(call)]
+        def explain(row: int) -> str:
+            return f"indices picks slice {row} twice, expected no repeats under 'update'"
+
+        checks = [_in_range(x.shape[: indices.shape[-1]], negative=False)]
+        if self.function == "update":
+            checks.append(Check("indices", repeats, explain))
+        return checks
 
     def kernel(self, xp: Maths, x: Array, indices: Array, updates: Array) -> Array:
         ufunc = {"add": "add", "sub": "subtract", "mul": "multiply", "max": "maximum", "min": "minimum"}

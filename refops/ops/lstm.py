@@ -5,21 +5,20 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-import numpy as np
-
 from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import expect
 from refops.ops.activation import sigmoid
-from refops.ops.core.call import Batch, Call
-from refops.ops.core.fields import NonNegative, Scale
+from refops.ops.core.fields import Condition, NonNegative, Scale
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Operator
+from refops.ops.core.operator import Batch, Call, Operator
+from refops.ops.core.rules import Rule
 from refops.storage import FLOAT32, Encoding, TensorInfo
 
 __all__ = ["Lstm", "QLstm", "UnidirectionalSequenceLstm"]
 
 GATES = ("input", "forget", "cell", "output")
 _STATES = ("x", "output_state", "cell_state")
+_ONE_SCALE = Condition("one scale", lambda encoding: encoding.is_quantized and encoding.axis is None)
 _ACTIVATIONS: dict[str, Callable[[Maths, Array], Array]] = {
     "none": lambda xp, x: x,
     "relu": lambda xp, x: xp.clip(x, 0.0, math.inf),
@@ -77,7 +76,7 @@ class Cell:
         return a + self.xp.mul(self.weights[f"cell_to_{gate}"], c)
 
     def normalize(self, gate: str, a: Array) -> Array:
-        return self.xp.mul(self.weights[f"{gate}_norm"], _standardized(self.xp, a)) + self.weights[f"{gate}_bias"]
+        return self.xp.mul(self.weights[f"{gate}_norm"], standardized(self.xp, a)) + self.weights[f"{gate}_bias"]
 
     def activate(self, gate: str, a: Array) -> Array:
         return _ACTIVATIONS[self.op.activation if gate == "cell" else "sigmoid"](self.xp, a)
@@ -110,7 +109,7 @@ class _FloatCell(Cell):
         return self.xp.matmul(x, self.matrices[source], start)
 
 
-def _standardized(xp: Maths, a: Array) -> Array:
+def standardized(xp: Maths, a: Array) -> Array:
     """In one pass, as Arm NN does it, so the variance can round to zero or below."""
     mean, squares = (xp.div(xp.total(v, [-1], keepdims=True), float(a.shape[-1])) for v in (a, xp.mul(a, a)))
     variance = squares - xp.mul(mean, mean)
@@ -128,18 +127,14 @@ class _Recurrent(Operator):
     projection_clip: NonNegative = 0.0
 
     @property
-    def uses_libm(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return Rule(default=lambda data: data["x"] if data["x"].is_float else FLOAT32)
 
     def infer_shape(
         self, x: TensorInfo, output_state: TensorInfo, cell_state: TensorInfo, **weights: TensorInfo
     ) -> list[Shape]:
         expect(x.ndim == 2, "the shape of x", x.shape, "(batch, inputs)")
         return _state_shapes(x.shape, output_state.shape, cell_state.shape, weights)
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        x = operands["x"].encoding
-        return (x if x.is_float else FLOAT32,) * len(shapes)
 
     def batch(self, call: Call) -> Batch:
         return Batch(1, _STATES)
@@ -251,71 +246,14 @@ class QLstm(_Recurrent):
     def activation(self) -> str:
         return "tanh"
 
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        if name in (*_STATES, "to") or name.endswith("_norm"):
-            expect(encoding.is_quantized and encoding.axis is None, f"the encoding of {name}", encoding, "one scale")
-        super().check_type(name, encoding)
+    @property
+    def rule(self) -> Rule:
+        return Rule(gives=_ONE_SCALE, default=lambda data: (data["output_state"], data["cell_state"]))
 
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        return operands["output_state"].encoding, operands["cell_state"].encoding
-
-    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
-        norm = call.operands.get(name.replace("_bias", "_norm"))
-        if name.endswith("_bias") and norm:  # its own scale is ignored
-            return xp.mul(xp.cast(data, "float32"), norm.encoding.scale / 1024)
-        return super().read(xp, call, name, data)
-
-    def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
-        cell = _RoundingCell(self, xp, dict(zip(call.names, operands, strict=True)), call)
-        return tuple(
-            xp.encode(y, to.encoding) for y, to in zip(self.run(cell, *operands[:3]), call.outputs, strict=True)
-        )
-
-
-@dataclasses.dataclass
-class _RoundingCell(Cell):
-    call: Call
-
-    def round(self, x: Array, encoding: Encoding) -> Array:
-        return self.xp.decode(self.xp.encode(x, encoding), encoding)
-
-    def as_state(self, x: Array) -> Array:
-        return self.round(x, self.call.outputs[1].encoding)
-
-    def accumulator(self, gate: str) -> Encoding:
-        if gate == "projection":
-            return Encoding("qsymm_s16", self.call.to.scale, self.call.to.offset)
-        return Encoding("qsymm_s16", getattr(self.op, f"{gate}_scale"))
-
-    def add(self, gate: str, start: Array | None, x: Array, matrix: str) -> Array:
-        xp, encoding, weights = self.xp, self.accumulator(gate), self.weights[matrix]
-        total = xp.zeros((x.shape[0], weights.shape[1]), dtype=xp.float32)
-        total = total if start is None else self.round(total + start, encoding)
-        return xp.fold(lambda a, v, w: self.round(a + xp.mul(v, w), encoding), total, (x[..., None], weights), -2)
-
-    def peep(self, gate: str, a: Array, c: Array) -> Array:
-        return self.round(super().peep(gate, a, c), self.accumulator(gate))
-
-    def normalize(self, gate: str, a: Array) -> Array:
-        x, norm = (np.float32(self.call.operands[name].encoding.scale) for name in ("x", f"{gate}_norm"))
-        encoding = Encoding("qsymm_s16", x * norm * 1024)
-        a = self.round(_standardized(self.xp, a), encoding)
-        a = self.round(self.xp.mul(self.weights[f"{gate}_norm"], a), encoding)
-        return self.round(a + self.weights[f"{gate}_bias"], Encoding("qsymm_s16", 2**-12))
-
-    def activate(self, gate: str, a: Array) -> Array:
-        return self.as_state(super().activate(gate, a))
-
-    def complement(self, forget: Array) -> Array:
-        return self.as_state(1 - forget)
-
-    def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
-        c = self.as_state(self.as_state(self.xp.mul(forget, c)) + self.xp.mul(admit, candidate))
-        return self.as_state(self.clip(c, self.op.cell_clip))
-
-    def hidden(self, output: Array, c: Array) -> Array:
-        return self.round(super().hidden(output, c), Encoding("qasymm_s8", self.op.hidden_scale, self.op.hidden_offset))
-
-    def project(self, h: Array) -> Array:
-        y = self.add("projection", self.weights.get("projection_bias"), h, "projection")
-        return self.clip(self.round(y, self.call.to), self.op.projection_clip)
+    def infer_shape(
+        self, x: TensorInfo, output_state: TensorInfo, cell_state: TensorInfo, **weights: TensorInfo
+    ) -> list[Shape]:
+        norms = {name: info for name, info in weights.items() if name.endswith("_norm")}
+        for name, info in {"x": x, "output_state": output_state, "cell_state": cell_state, **norms}.items():
+            _ONE_SCALE.check(f"the encoding of {name}", info.encoding)
+        return super().infer_shape(x, output_state, cell_state, **weights)

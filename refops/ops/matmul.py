@@ -5,11 +5,12 @@ from typing import Literal
 
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
+from refops.ops.core import rules
 from refops.ops.core.adjugate import adjugate
-from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import broadcast
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Operator
+from refops.ops.core.operator import Batch, Call, Operator
+from refops.ops.core.rules import Rule
 from refops.storage import TensorInfo
 
 __all__ = ["BatchMatMul", "FullyConnected"]
@@ -32,8 +33,8 @@ class FullyConnected(Operator):
     transpose_weights: bool = False
 
     @property
-    def keeps_integers(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return rules.EXACT
 
     def infer_shape(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> Shape:
         expect(x.ndim >= 2, "the shape of x", x.shape, "rank 2 or more")
@@ -75,12 +76,8 @@ class BatchMatMul(Operator):
         expect(same, "layout_y", self.layout_y, f"one with the channels where {self.layout_x} has them")
 
     @property
-    def uses_libm(self) -> bool:
-        return self.adjoint_x or self.adjoint_y
-
-    @property
-    def keeps_integers(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return rules.EXACT
 
     @property
     def channels_last(self) -> bool:

@@ -5,10 +5,10 @@ from typing import Literal
 
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
-from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import Finite, NonNegative, Positive
 from refops.ops.core.layout import Layout2d, Spatial, channels_last
 from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Batch, Call
 from refops.ops.core.window import Window
 from refops.storage import TensorInfo
 
@@ -95,10 +95,6 @@ class Normalization(Spatial):
     beta: Finite
     k: Finite
     channel: Literal["across", "within"] = "across"
-
-    @property
-    def uses_libm(self) -> bool:
-        return True
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         self.split(x)

@@ -8,10 +8,11 @@ import numpy as np
 
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
-from refops.ops.core.call import Call
+from refops.ops.core import rules
 from refops.ops.core.fields import Natural, Pair, Sizes2, Sizes3
 from refops.ops.core.layout import Layout2d, Layout3d, Spatial, channels_last
 from refops.ops.core.maths import Maths
+from refops.ops.core.rules import Rule
 from refops.ops.core.window import Padding, Window
 from refops.storage import TensorInfo
 
@@ -30,12 +31,8 @@ class _Pooling(Spatial):
         expect(all(self.stride) or not any(self.stride), "stride", self.stride, "no 0, or all 0 for global pooling")
 
     @property
-    def moves(self) -> bool:
-        return self.pool_type == "max"
-
-    @property
-    def keeps_integers(self) -> bool:
-        return self.pool_type != "l2"
+    def rule(self) -> Rule:
+        return {"max": rules.SELECTS, "average": rules.EXACT, "l2": rules.REAL}[self.pool_type]
 
     def window(self, sizes: Shape) -> Window:
         """The window, with its far padding stretched or cut to give Arm NN's number of outputs."""
@@ -55,10 +52,6 @@ class _Pooling(Spatial):
     def infer_shape(self, x: TensorInfo) -> Shape:
         batch, sizes, channels = self.split(x)
         return self.join(batch, self.window(sizes).outputs(sizes), channels)
-
-    def interior(self, call: Call) -> tuple[slice, ...]:
-        _, sizes, _ = self.split(call.inputs[0])
-        return self.join(slice(None), self.window(sizes).interior(sizes), slice(None))
 
     def counts(self, sizes: Shape, *, padded: bool) -> Array:
         """How many real elements each window has, with those of the declared padding if `padded`."""
@@ -129,8 +122,8 @@ class Resize(Spatial):
         )
 
     @property
-    def moves(self) -> bool:
-        return self.method == "nearest"
+    def rule(self) -> Rule:
+        return rules.SELECTS if self.method == "nearest" else rules.REAL
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         batch, sizes, channels = self.split(x)

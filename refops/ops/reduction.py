@@ -6,11 +6,12 @@ from typing import Literal
 
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
-from refops.ops.core.call import Batch, Call, Check
+from refops.ops.core import rules
 from refops.ops.core.fields import Axes, axes_of, axis_of, resized
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Operator, holding
-from refops.storage import BOOL, FLOAT32, INT32, Encoding, TensorInfo
+from refops.ops.core.operator import Batch, Call, Operator
+from refops.ops.core.rules import Rule
+from refops.storage import TensorInfo
 
 __all__ = ["ArgMinMax", "Mean", "Reduce"]
 
@@ -25,8 +26,8 @@ class _Reduction(Operator):
     keep_dims: bool = False
 
     @property
-    def keeps_integers(self) -> bool:
-        return True
+    def rule(self) -> Rule:
+        return rules.EXACT
 
     def axes(self, shape: Shape) -> Shape:
         return _axes(self.axis, shape)
@@ -74,16 +75,16 @@ class Reduce(_Reduction):
     operation: Literal["sum", "max", "mean", "min", "prod"]
 
     @property
-    def moves(self) -> bool:
-        return self.operation in ("max", "min")
+    def rule(self) -> Rule:
+        return rules.SELECTS if self.operation in ("max", "min") else rules.EXACT
 
     def infer_shape(self, x: TensorInfo) -> Shape:
-        expect(not self.moves or self.count(x.shape), "the shape of x", x.shape, "no empty axis in axis")
+        expect(not self.rule.moves or self.count(x.shape), "the shape of x", x.shape, "no empty axis in axis")
         return self.reduced(x.shape)
 
     def kernel(self, xp: Maths, x: Array) -> Array:
         axes = self.axes(x.shape)
-        if self.moves:
+        if self.rule.moves:
             return xp.extreme(self.operation, x, axes, keepdims=self.keep_dims)
         if self.operation != "prod":
             return self.sum(xp, x) if self.operation == "sum" else self.mean(xp, x)
@@ -101,29 +102,16 @@ class ArgMinMax(Operator):
     function: Literal["min", "max"]
     axis: int = -1
 
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        expect(name != "to" or encoding.is_integer, "to", encoding, "int32 or int64")
+    @property
+    def rule(self) -> Rule:
+        return rules.LOCATES
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         expect(x.shape[axis_of(self.axis, x.shape)], "the shape of x", x.shape, f"elements along axis {self.axis}")
         return resized(x.shape, self.axis)
 
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Shape]) -> tuple[Encoding, ...]:
-        return (INT32,)
-
-    def domain(self, call: Call) -> Encoding:
-        stored = holding([call.inputs[0].encoding])
-        return (
-            FLOAT32
-            if stored.is_float or stored == BOOL or stored.dtype.startswith("int") != stored.is_integer
-            else stored
-        )
-
     def batch(self, call: Call) -> Batch:
         return Batch(self.axis % call.inputs[0].ndim)
-
-    def checks(self, call: Call) -> list[Check]:
-        return []
 
     def kernel(self, xp: Maths, x: Array) -> Array:
         return (xp.argmax if self.function == "max" else xp.argmin)(x, axis=self.axis)

@@ -8,11 +8,12 @@ import numpy as np
 from refops.arrays.adapter import Array
 from refops.arrays.adapter import Shape as Sizes
 from refops.errors import expect
-from refops.ops.core.call import Batch, Call, Check
+from refops.ops.core import rules
 from refops.ops.core.fields import Axes, Natural, Pair, Positive, Value, axes_of, axis_of, broadcast, resized
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Mover, Operator, holding
-from refops.storage import INT32, Encoding, TensorInfo
+from refops.ops.core.operator import Batch, Call, Mover, Operator
+from refops.ops.core.rules import Rule
+from refops.storage import TensorInfo
 
 __all__ = [
     "BroadcastTo", "ChannelShuffle", "Concat", "Fill", "Pad", "Permute", "Rank",
@@ -79,7 +80,13 @@ class Permute(_Reordering):
         return tuple(map(mapping.index, range(len(shape))))
 
 
-class Concat(Mover):
+class _Joining(Mover):
+    @property
+    def rule(self) -> Rule:
+        return rules.JOINS
+
+
+class Concat(_Joining):
     """Joins tensors along an axis. Each may have its own encoding."""
 
     axis: int = 1
@@ -91,9 +98,6 @@ class Concat(Mover):
             expect(fits, f"the shape of x{i}", part.shape, f"{x[0].shape} but for axis {self.axis}")
         return resized(x[0].shape, axis, sum(part.shape[axis] for part in x))
 
-    def domain(self, call: Call) -> Encoding:
-        return _output_domain(call)
-
     def batch(self, call: Call) -> Batch:
         return Batch(self.axis % call.outputs[0].ndim, call.names)
 
@@ -101,7 +105,7 @@ class Concat(Mover):
         return xp.concat(x, axis=self.axis)
 
 
-class Stack(Mover):
+class Stack(_Joining):
     """Joins tensors of one shape along a new axis. Each may have its own encoding."""
 
     axis: int = 0
@@ -114,9 +118,6 @@ class Stack(Mover):
         axis = self.axis % (len(shape) + 1)
         return (*shape[:axis], len(x), *shape[axis:])
 
-    def domain(self, call: Call) -> Encoding:
-        return _output_domain(call)
-
     def batch(self, call: Call) -> Batch:
         return Batch(self.axis % call.outputs[0].ndim, call.names)
 
@@ -124,12 +125,7 @@ class Stack(Mover):
         return xp.stack(x, axis=self.axis)
 
 
-def _output_domain(call: Call) -> Encoding:
-    """Values of several encodings meet in the output's, so that those which have it already stay as stored."""
-    return holding([call.to])
-
-
-class Pad(Mover):
+class Pad(_Joining):
     """Pads each axis with a real `value`, or with a mirror image: reflect leaves out the edge, symmetric repeats it."""
 
     padding: tuple[Pair, ...]
@@ -145,12 +141,6 @@ class Pad(Mover):
             most = {"constant": math.inf, "reflect": max(n - 1, 0), "symmetric": n}[self.mode]
             expect(max(pair) <= most, "padding", pair, f"at most {most} to {self.mode} an axis of {n}")
         return tuple(n + sum(pair) for n, pair in zip(x.shape, self.padding, strict=True))
-
-    def domain(self, call: Call) -> Encoding:
-        return _output_domain(call)
-
-    def interior(self, call: Call) -> tuple[slice, ...]:
-        return tuple(slice(a, a + n) for n, (a, _) in zip(call.inputs[0].shape, self.padding, strict=True))
 
     def batch(self, call: Call) -> Batch:
         return Batch(_leading([pair == (0, 0) for pair in self.padding]))
@@ -226,7 +216,7 @@ class ChannelShuffle(Mover):
         return xp.reshape(xp.moveaxis(grouped, axis, axis + 1), x.shape)
 
 
-class Fill(Mover):
+class Fill(_Joining):
     """A real `value` everywhere. `to` gives the type, and `like=` an array of the library wanted, else NumPy."""
 
     shape: tuple[Natural, ...]
@@ -235,9 +225,6 @@ class Fill(Mover):
     def infer_shape(self) -> Sizes:
         return self.shape
 
-    def domain(self, call: Call) -> Encoding:
-        return _output_domain(call)
-
     def kernel(self, xp: Maths) -> Array:
         return xp.broadcast_to(xp.constant(xp.stored(self.value), xp.domain.storage), self.shape)
 
@@ -245,17 +232,9 @@ class Fill(Mover):
 class _Describing(Operator):
     """Looks at the shape alone."""
 
-    def check_type(self, name: str, encoding: Encoding) -> None:
-        expect(name != "to" or encoding.is_integer, "to", encoding, "int32 or int64")
-
-    def default_encodings(self, operands: dict[str, TensorInfo], shapes: list[Sizes]) -> tuple[Encoding, ...]:
-        return (INT32,)
-
-    def checks(self, call: Call) -> list[Check]:
-        return []
-
-    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
-        return data
+    @property
+    def rule(self) -> Rule:
+        return Rule(rules.ANYTHING, domain=lambda data, to: data["x"], positions=(0,))
 
 
 class Shape(_Describing):

@@ -5,10 +5,9 @@ from typing import Any
 
 from refops.arrays.adapter import Array, Arrays, Shape, index
 from refops.errors import expect
-from refops.ops.core.call import Batch, Call
 from refops.ops.core.fields import Natural, axis_of, resized
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Mover
+from refops.ops.core.operator import Batch, Call, Mover
 from refops.storage import TensorInfo
 
 __all__ = ["Slice", "Splitter", "StridedSlice"]

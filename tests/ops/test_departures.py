@@ -209,12 +209,12 @@ def test_scatter_accumulates_every_update(run, function, ufunc):
 
 
 @pytest.mark.parametrize("indices", [[[-1], [0]], [[3], [0]], [[1], [1]]])
-def test_a_bad_index_raises_or_spoils_the_whole_result(run, indices):
+def test_a_bad_index_raises(run, indices):
     operands = f32([1, 2, 3]), i32(indices), f32([7, 8])
     with pytest.raises(RefopsError, match="ScatterNd: indices"):
         run(ops.ScatterNd(), *operands)
-    assert np.isnan(jax.jit(ops.ScatterNd())(*operands)).all()
-    assert jax.jit(ops.Gather())(S8.encode([1, 2]), i32([0, 2])).data.tolist() == [-128, -128]
+    with pytest.raises(Exception, match=r"indices (holds|picks)"):
+        jax.jit(ops.ScatterNd())(*operands).block_until_ready()
 
 
 def test_exponentials_do_not_overflow(run):

@@ -18,17 +18,20 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
-class Rule:
+class Condition:
     expected: str
     holds: Callable[[Any], bool]
 
+    def check(self, name: str, value: Any) -> None:
+        expect(self.holds(value), name, value, self.expected)
 
-Natural: TypeAlias = Annotated[int, Rule("0 or more", lambda n: n >= 0)]
-Positive: TypeAlias = Annotated[int, Rule("1 or more", lambda n: n >= 1)]
-Finite: TypeAlias = Annotated[float, Rule("a finite float32", lambda v: abs(v) <= _FLOAT32_MAX)]
-NonNegative: TypeAlias = Annotated[float, Rule("finite, and 0 or more", lambda v: 0 <= v <= _FLOAT32_MAX)]
-Scale: TypeAlias = Annotated[float, Rule("positive and finite", lambda v: 2**-126 <= v <= _FLOAT32_MAX)]
-Number: TypeAlias = Annotated[float, Rule("a number", lambda v: not math.isnan(v))]
+
+Natural: TypeAlias = Annotated[int, Condition("0 or more", lambda n: n >= 0)]
+Positive: TypeAlias = Annotated[int, Condition("1 or more", lambda n: n >= 1)]
+Finite: TypeAlias = Annotated[float, Condition("a finite float32", lambda v: abs(v) <= _FLOAT32_MAX)]
+NonNegative: TypeAlias = Annotated[float, Condition("finite, and 0 or more", lambda v: 0 <= v <= _FLOAT32_MAX)]
+Scale: TypeAlias = Annotated[float, Condition("positive and finite", lambda v: 2**-126 <= v <= _FLOAT32_MAX)]
+Number: TypeAlias = Annotated[float, Condition("a number", lambda v: not math.isnan(v))]
 Value: TypeAlias = Annotated[float, "or an integer that a float would round"]
 Pair: TypeAlias = tuple[Natural, Natural]
 Sizes2: TypeAlias = tuple[Positive, Positive]
@@ -45,8 +48,8 @@ def settle(name: str, value: Any, hint: Any) -> Any:
         return int(value)
     if origin is Annotated:
         value = settle(name, (value,) if hint == Axes and is_integer(value) else value, arguments[0])
-        if isinstance(arguments[1], Rule):
-            expect(arguments[1].holds(value), name, value, arguments[1].expected)
+        if isinstance(arguments[1], Condition):
+            arguments[1].check(name, value)
         return value
     if origin in (typing.Union, types.UnionType):
         return None if value is None else settle(name, value, arguments[0])

@@ -6,9 +6,8 @@ from typing import Any, Literal, TypeVar, cast
 
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
-from refops.ops.core.call import Batch, Call
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Operator
+from refops.ops.core.operator import Batch, Call, Operator
 from refops.storage import TensorInfo
 
 Layout2d = Literal["NHWC", "NCHW"]

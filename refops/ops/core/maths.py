@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refops.arrays.adapter import Adapter, Array, Shape
-from refops.storage import BOOL, FLOAT32, INT64, Encoding, codec
+from refops.storage import BOOL, FLOAT32, INT64, Encoding, Rounding, codec
 
 LONGEST_SUM = 2**18  # beyond it one running float32 sum drifts by more than an 8-bit step
 RUN = 1024
@@ -43,9 +43,9 @@ class Maths:
 
     ordered = True
 
-    def __init__(self, adapter: Adapter, domain: Encoding = FLOAT32) -> None:
-        self.adapter, self.domain = adapter, domain
-        self.div, self.sqrt, self.exp = adapter.divide, adapter.sqrt, adapter.exp
+    def __init__(self, adapter: Adapter, domain: Encoding = FLOAT32, rounding: Rounding = "half_away") -> None:
+        self.adapter, self.domain, self.rounding, self.wide = adapter, domain, rounding, adapter.wide
+        self.div, self.sqrt = adapter.divide, adapter.sqrt
         self.clip, self.cast = adapter.clip, adapter.astype
         self.reshape, self.permute_dims = adapter.reshape, adapter.permute_dims
         self.fold, self.scan, self.scatter = adapter.fold, adapter.scan, adapter.scatter
@@ -64,13 +64,20 @@ class Maths:
 
     def stored(self, value: float) -> Any:
         """A real value in the form that the kernel's operands have."""
-        return codec.code(value, self.domain)
+        return codec.code(value, self.domain, self._rounding(self.domain))
 
     def decode(self, data: Array, encoding: Encoding) -> Array:
         return codec.decode(self.adapter, data, encoding)
 
     def encode(self, x: Array, encoding: Encoding) -> Array:
-        return codec.encode(self.adapter, x, encoding)
+        return codec.encode(self.adapter, x, encoding, self._rounding(encoding))
+
+    def recode(self, data: Array, source: Encoding, target: Encoding) -> Array:
+        return data if source is target else codec.recode(self.adapter, data, source, target, self._rounding(target))
+
+    def _rounding(self, target: Encoding) -> Rounding | None:
+        """Floats and plain integers have their own."""
+        return self.rounding if target.is_quantized and target.format.kind != "small float" else None
 
     def is_float(self, x: Array) -> bool:
         return "float" in self.adapter.type_name(x)
@@ -97,6 +104,11 @@ class Maths:
     def plus(self, x: Array, constant: float) -> Array:
         """A sum that is not merged with the constant of another, nor dropped when the constant is 0."""
         return x + self.adapter.fence(constant)
+
+    def exp(self, x: Array) -> Array:
+        """As the C library's, which is all but correctly rounded. NumPy's float32 one is up to 2.5 ulp off."""
+        exp = self.adapter.xp.exp
+        return self.cast(exp(self.cast(x, "float64")), "float32") if self.wide else exp(x)
 
     def larger(self, x: Array, y: Array) -> Array:
         return x | y if self.domain == BOOL else self.maximum(x, y)

@@ -1,7 +1,6 @@
 """The base of operators that compute each element from the same element of their operands."""
 
-from refops.ops.core.call import Batch, Call
-from refops.ops.core.operator import Operator
+from refops.ops.core.operator import Batch, Call, Operator
 
 
 class Pointwise(Operator):

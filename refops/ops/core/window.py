@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from refops.arrays.adapter import MOST_VIEWS, Array, Shape, cut, index
+from refops.arrays.adapter import MOST_VIEWS, Array, Arrays, Shape, index
+from refops.arrays.pieces import in_pieces
 from refops.errors import expect
 from refops.ops.core.fields import resized
 from refops.ops.core.maths import LONGEST_SUM, Maths
@@ -44,11 +45,6 @@ class Window:
         expect(math.prod(padded) < 2**31, "the padded input's size", padded, "fewer than 2^31 places")
         return tuple((n - span) // t + 1 for n, span, t in zip(padded, self.spans, self.stride, strict=True))
 
-    def interior(self, sizes: Shape) -> tuple[slice, ...]:
-        """The outputs whose windows hold no padding."""
-        axes = zip(sizes, self.spans, self.stride, self.padding, strict=True)
-        return tuple(slice(-(-before // t), max(0, (n + before - span) // t + 1)) for n, span, t, (before, _) in axes)
-
     def slide(self, xp: Maths, x: Array, function: Callable[[Array], Array], fill: Any = 0) -> Array:
         """`function` of the taps of `x`, which is (N, *sizes, C).
 
@@ -80,14 +76,14 @@ class Window:
         axis = outputs.index(max(outputs))
         row_size = math.prod((*self.size, x.shape[0], *resized(outputs, axis), x.shape[-1]))
 
-        def band(rows: slice) -> Array:
+        def band(rows: slice) -> Arrays:
             counts = resized(outputs, axis, rows.stop)
             axes = zip(counts, self.stride, self.spans, x.shape[1:-1], strict=True)
             part = x[(slice(None), *(slice(min(m * t + span - 1, n)) for m, t, span, n in axes), slice(None))]
-            return function(index(part, axis + 1, slice(rows.start * self.stride[axis], None)))
+            return (function(index(part, axis + 1, slice(rows.start * self.stride[axis], None))),)
 
-        bands = xp.adapter.each(band, cut(outputs[axis], row_size, 4 * xp.adapter.piece))
-        return bands[0] if len(bands) == 1 else xp.concat(bands, axis=axis + 1)
+        # Taps are read once and in order, so four times as many of them suit the cache.
+        return in_pieces(xp.adapter, band, outputs[axis], row_size // 4, axis + 1)[0]
 
     def _starts(self, x: Array) -> list[range]:
         """Where the windows begin, on each axis of an input that is already padded."""

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refops import RefopsError, load_tflite
-from refops.ops.core.call import ARITHMETICS
+from refops.arithmetics import ARITHMETICS
 from tests.frontends.tflite.test_builtins import CASES
 from tests.support.cases import FOLDER
 
@@ -42,7 +42,7 @@ def damaged(content, rng):
 
 
 @settings(max_examples=25 * settings().max_examples)
-@given(MODELS, st.sampled_from(ARITHMETICS), st.integers(0, 2**32))
+@given(MODELS, st.sampled_from(list(ARITHMETICS)), st.integers(0, 2**32))
 def test_damaged_copies(content, arithmetic, seed):
     rng = np.random.default_rng(seed)
     for _ in range(10):

@@ -5,34 +5,43 @@ import math
 import numpy as np
 
 from refops import ops
+from refops.arithmetics.arithmetic import Arithmetic
+from refops.arithmetics.fixed_point import Fixed, multiplier_and_shift, round_shift, scale_by
+from refops.arithmetics.kernel import Operands
+from refops.arithmetics.kernels.integer import EIGHT_BITS, IntegerKernel
 from refops.arrays.adapter import Array, Arrays
-from refops.ops.core.call import Call
 from refops.ops.core.layout import channels_last
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import INDICES
-from refops.ops.integer.fixed_point import Fixed, multiplier_and_shift, round_shift, round_twice, scale_by
-from refops.ops.integer.kernel import EIGHT_BITS, IntegerKernel
+from refops.ops.core.operator import Call
 from refops.ops.pooling import pixels
 from refops.storage import Encoding
 
 
 class MeanOrSum(IntegerKernel):
-    def compute(self, xp: Maths, x: Array) -> Array:
-        real, count = self.x.scale / self.to.scale, self.op.count(x.shape)
-        if count and getattr(self.op, "operation", "mean") == "mean":  # the count divides the multiplier, truncating
-            multiplier, shift = map(int, multiplier_and_shift(real))
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        return super().fits(call, arithmetic) and call.op.variant in (None, "mean", "sum")
+
+    def setup(self) -> None:
+        multiplier, shift = map(int, multiplier_and_shift(self.ratio(self.x.scale)))
+        count = self.op.count(self.call.inputs[0].shape)
+        if count and self.op.variant != "sum":  # the count divides the multiplier, truncating
             more = min(count.bit_length() - 1, 31 + shift)
             multiplier, shift = (multiplier << more) // count, shift - more
-            return scale_by(xp, self.op.sum(xp, x), xp.constant(multiplier, "int32"), xp.constant(shift, "int32"))
-        return round_twice(xp, self.op.sum(xp, x), real)
+        self.multiplier, self.shift = multiplier, shift % 32 if shift > 0 else shift
+
+    def compute(self, xp: Maths, x: Array) -> Array:
+        multiplier, shift = xp.constant(self.multiplier, "int32"), xp.constant(self.shift, "int32")
+        return scale_by(xp, self.op.sum(xp, x), multiplier, shift)
 
 
 class L2Normalization(IntegerKernel):
     types = EIGHT_BITS
+    checks_output = True
 
     def check(self) -> None:
         super().check()
-        self.need_output(2**-7, 128 * (self.x.storage == "uint8"), checked=not self.runtime.microcontroller)
+        self.need_output(2**-7, 128 if self.x.storage == "uint8" else 0, checked=self.checks_output)
 
     def compute(self, xp: Maths, x: Array) -> Array:
         multiplier, shift = Fixed(xp).inverse_root(xp.total(x * x, [self.op.axis], keepdims=True))
@@ -41,18 +50,26 @@ class L2Normalization(IntegerKernel):
         return scale_by(xp, x, multiplier, shift + 7)
 
 
+class UncheckedL2Normalization(L2Normalization):
+    checks_output = False
+
+
 class OnCodes(IntegerKernel):
     """The runtimes work on the codes as they are, whatever the scales and offsets on either side."""
 
-    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
+    fuses = False
+
+    def read(self, xp: Maths, name: str, data: Array) -> Array:
         return data
 
-    def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
-        y = channels_last(lambda op, xp, x: self.compute(xp, xp.cast(x, "int32")))(self.op, xp, *operands)
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        y = channels_last(lambda op, xp, x: self.compute(xp, xp.cast(x, "int32")))(self.op, xp, operands["x"])
         return (xp.cast(y, self.to.storage),)
 
 
 class AveragePool(OnCodes):
+    variants = ("average",)
+
     def compute(self, xp: Maths, x: Array) -> Array:
         counts = self.op.counts(tuple(x.shape[1:-1]), padded=self.op.padding_method == "ignore_value")
         total, counts = self.op.sums(xp, x), xp.constant(np.maximum(counts, 1), "int32")
@@ -60,6 +77,10 @@ class AveragePool(OnCodes):
 
 
 class Bilinear(OnCodes):
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        return super().fits(call, arithmetic) and not call.op.rule.moves
+
     def compute(self, xp: Maths, x: Array) -> Array:
         if self.x.storage == "uint8":
             return self._in_float(xp, xp.cast(x, "float32"))
@@ -92,6 +113,14 @@ class Bilinear(OnCodes):
 
 
 class Move(OnCodes):
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        return call.op.rule.moves and call.is_quantized and len(call.encodings) > 1
+
+    @property
+    def domain(self) -> Encoding:
+        return self.to
+
     def check(self) -> None:
         # These would change values unseen, and the runtimes refuse them.
         strict = isinstance(self.op, ops.Concat | ops.Stack | ops.Pad | ops.Reduce | ops.ScatterNd)
@@ -103,15 +132,15 @@ class Move(OnCodes):
                 if strict and not self.rescales:
                     fits = fits and x.encoding.offset == y.encoding.offset
                     fits = fits and math.isclose(x.encoding.scale, y.encoding.scale, rel_tol=1e-6)
-                self.expect(fits or name == INDICES, name, x.encoding, f"{y.encoding}, as the output is")
+                self.expect(fits or name not in self.call.data, name, x.encoding, f"{y.encoding}, as the output is")
 
-    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
-        source = call.operands[name].encoding
+    def read(self, xp: Maths, name: str, data: Array) -> Array:
+        source = self.call.operands[name].encoding
         if not self.rescales or source == self.to:
             return data
         ratio = np.float32(source.scale) * (1 / np.float32(self.to.scale))
         steps = xp.plus(xp.mul(xp.cast(data, "float32"), float(ratio)), float(-source.offset * ratio))
         return xp.encode(steps, Encoding(self.to.dtype, 1, self.to.offset))
 
-    def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
-        return call.apply(self.op.kernel, Maths(xp.adapter, self.to), operands)
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        return self.call.apply(self.op.kernel, xp, operands)

@@ -3,7 +3,6 @@
 A number with `whole` integer bits is held as its value times 2^(bits - 1 - whole).
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -12,69 +11,68 @@ import numpy as np
 
 from refops.arrays.adapter import Array
 from refops.ops.core.maths import Maths
-from refops.ops.integer import wide
 
 
-def multiplier_and_shift(real: Any) -> tuple[Array, Array]:
-    """On the host: real = multiplier·2^(shift - 31), with a multiplier of 31 bits."""
+def multiplier_and_shift(real: Any, bits: int = 31) -> tuple[Array, Array]:
+    """QuantizeMultiplier, on the host: real = multiplier·2^(shift - 31). Only the top `bits` of its 31 are used."""
     fraction, shift = np.frexp(np.asarray(real, np.float64))
-    multiplier = np.trunc(fraction * 2**31 + np.copysign(0.5, fraction))
-    multiplier, shift = np.where(multiplier == 2**31, 2**30, multiplier), shift + (multiplier == 2**31)
-    return np.where(shift < -31, 0, multiplier).astype(np.int32), np.where(shift < -31, 0, shift).astype(np.int32)
+    multiplier = np.trunc(fraction * 2**bits + np.copysign(0.5, fraction)) * 2 ** (31 - bits)
+    carried = multiplier == 2**31
+    multiplier, shift = np.where(carried, 2**30, multiplier), shift + carried
+    vanishes = shift < -31
+    return np.where(vanishes, 0, multiplier).astype(np.int32), np.where(vanishes, 0, shift).astype(np.int32)
+
+
+def high_multiply(xp: Maths, a: Array, b: Array) -> Array:
+    """RoundingDoublingHighMul: ⌊a·b / 2^31 + 1/2⌋."""
+    if xp.wide:
+        return xp.cast((xp.cast(a, "int64") * xp.cast(b, "int64") + 2**30) >> 31, "int32")
+    a_high, a_low, b_high, b_low = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
+    lowest = ((a_low * b_low) >> 16) & 0xFFFF
+    middle = a_high * b_low + lowest + 2**14
+    other_middle = a_low * b_high + (middle & 0x7FFF)  # apart, as their sum needs 33 bits
+    return a_high * (b_high << 1) + (middle >> 15) + (other_middle >> 15)
 
 
 def round_shift(xp: Maths, x: Array, n: Any) -> Array:
-    """x / 2^n, halves away from zero, for n from 0 to 31."""
+    """RoundingDivideByPOT: x / 2^n, halves away from zero, for n from 0 to 31."""
     mask = ~(-1 << n)
-    return (x >> n) - (((mask >> 1) - (x >> 31) - (x & mask)) >> 31)
+    threshold = (mask >> 1) - (x >> 31)
+    return (x >> n) - ((threshold - (x & mask)) >> 31)
 
 
 def scale_by(xp: Maths, x: Array, multiplier: Array, shift: Array) -> Array:
-    """x·multiplier·2^(shift - 31), rounded twice: in the high multiply, and in the shift."""
+    """MultiplyByQuantizedMultiplier, for a multiplier and a shift that are computed."""
     left = (shift + abs(shift)) >> 1
-    return round_shift(xp, xp.adapter.high_multiply(x << left, multiplier), left - shift)
+    return round_shift(xp, high_multiply(xp, x << left, multiplier), left - shift)
 
 
 class Multiplier:
-    """A real number, or one for each index of the last axis, and the runtimes' three ways to multiply by it."""
+    """MultiplyByQuantizedMultiplier by a real number, or by one for each index of the last axis.
 
-    def __init__(self, real: Any) -> None:
-        self.real = np.asarray(real, np.float64)
-        self.multiplier, self.shift = multiplier_and_shift(real)
+    It rounds twice: halves up in the high multiply, and away from zero in the shift, or up with `half_up`.
+    """
 
-    def twice(self, xp: Maths, x: Array) -> Array:
-        """Rounding twice, as both runtimes rescale 32-bit values."""
-        if self.shift.max(initial=0) > 0:
-            # Real models have multipliers beyond 2^31. On x86-64 the runtimes then shift by the count modulo 32.
-            x = x << xp.constant(np.maximum(self.shift, 0) % 32, "int32")
-        x = xp.adapter.high_multiply(x, xp.constant(self.multiplier, "int32"))
-        return round_shift(xp, x, xp.constant(np.maximum(-self.shift, 0), "int32"))
+    def __init__(self, real: Any, bits: int = 31, *, half_up: bool = False) -> None:
+        self.multiplier, self.shift = multiplier_and_shift(real, bits)
+        self.half_up = half_up
+        # Real models have multipliers beyond 2^31. On x86-64 the runtimes then shift by the count modulo 32.
+        self._left = np.maximum(self.shift, 0) % 32 if np.any(self.shift > 0) else None
+        self._right = np.maximum(-self.shift, 0)
 
-    def once(self, xp: Maths, x: wide.Wide) -> Array:
-        """With 15 bits of the multiplier, halves up, as both runtimes rescale 64-bit sums."""
-        return self._short.rounded_product(xp, x)
-
-    def in_float64(self, xp: Maths, x: wide.Wide) -> Array:
-        """As round(x·real) does in float64, where the product is itself rounded to 53 bits first."""
-        estimate = wide.to_float(xp, x) * xp.constant(self.real)
-        sign, size = xp.cast(xp.sign(estimate), "int32"), xp.clip(abs(estimate), 1.0, 2.0**17)
-        # Only next to a half can that first rounding show, and there the estimate has the product's exponent.
-        half_ulp = xp.where(size > 1, 4 << xp.cast(xp.log2(size), "int32"), 1)
-        exact = self._full.rounded_product(xp, wide.carry([limb * sign for limb in x]), half_ulp)
-        return sign * xp.where(size < 2.0**17, exact, 2**17)
-
-    @functools.cached_property
-    def _short(self) -> wide.Fraction:
-        short = np.minimum((self.multiplier.astype(np.int64) + 2**15) >> 16, 0x7FFF)
-        return wide.Fraction(np.ldexp(short, self.shift - 15))
-
-    @functools.cached_property
-    def _full(self) -> wide.Fraction:
-        return wide.Fraction(self.real, places=4)
+    def __call__(self, xp: Maths, x: Array) -> Array:
+        if self._left is not None:
+            x = x << xp.constant(self._left, "int32")
+        x, right = high_multiply(xp, x, xp.constant(self.multiplier, "int32")), xp.constant(self._right, "int32")
+        if self.half_up:
+            mask = ~(-1 << right)
+            return (x >> right) - (((mask >> 1) - (x & mask)) >> 31)
+        return round_shift(xp, x, right)
 
 
 def round_twice(xp: Maths, x: Array, real: Any) -> Array:
-    return Multiplier(real).twice(xp, x)
+    """x·real, where that is needed only once."""
+    return Multiplier(real)(xp, x)
 
 
 def leading_zeros(xp: Maths, x: Array) -> Array:
@@ -102,7 +100,7 @@ class Fixed:
 
     def mul(self, a: Array, b: Array) -> Array:
         """The saturating high multiply. The product has as many integer bits as both factors together."""
-        product = self.xp.adapter.high_multiply(a, b) if self.bits == 32 else (a * b + 2**14) >> 15
+        product = high_multiply(self.xp, a, b) if self.bits == 32 else (a * b + 2**14) >> 15
         return self.xp.where((a == ~self.one) & (b == ~self.one), self.one, product)
 
     def shift_left(self, x: Array, n: int) -> Array:

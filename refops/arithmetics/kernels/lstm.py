@@ -1,33 +1,37 @@
 """The integer sequence LSTM: the float one's cell, with 16-bit gates."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
+from refops.arithmetics import sums, wide
+from refops.arithmetics.accumulator import Accumulator
+from refops.arithmetics.fixed_point import Fixed, Multiplier, round_shift, scale_by
+from refops.arithmetics.kernel import Operands
+from refops.arithmetics.kernels.activation import interpolated_sigmoid, sigmoid_table
+from refops.arithmetics.kernels.integer import IntegerKernel, store
+from refops.arithmetics.rescale import Rescale, Scaling
 from refops.arrays.adapter import Array, Arrays
-from refops.ops.core.call import Call
 from refops.ops.core.maths import Maths
-from refops.ops.integer import products, wide
-from refops.ops.integer.activation import interpolated_sigmoid, sigmoid_table
-from refops.ops.integer.fixed_point import Fixed, Multiplier, round_shift, round_twice, scale_by
-from refops.ops.integer.kernel import IntegerKernel, store
 from refops.ops.lstm import GATES, Cell
 from refops.storage import Encoding
 
 _GATE_SCALE = 2**-12  # three integer bits
 
 
-class SequenceLstm(IntegerKernel):
+class _SequenceLstm(IntegerKernel):
+    cell: "ClassVar[type[_IntegerCell]]"
+
     def check(self) -> None:
-        operands, micro = self.call.operands, self.runtime.microcontroller
+        operands = self.call.operands
         self.expect(self.op.activation == "tanh", "activation", self.op.activation, "tanh")
-        self.need("x", operands["x"], "int8", *["int16"] * micro)
+        self.need("x", operands["x"], *self.types)
         self.need("the output", self.call.outputs[2], self.x.storage)
         for name, x in operands.items():
-            optional = name.startswith(("cell_to", "projection")) or name.endswith("_norm")
-            self.expect(not (optional and micro), name, "given", "none")
             if name.endswith("_bias"):
                 wanted = "int64" if self.x.storage == "int16" else "int32"
                 self.expect(x.encoding.storage == wanted, name, x.encoding, wanted)
@@ -35,7 +39,6 @@ class SequenceLstm(IntegerKernel):
                 self.need(name, x, self.x.storage)
             else:
                 self.need(name, x, "int8" if x.ndim == 2 and name != "cell_state" else "int16")
-        self.expect("input_to_input" in operands or not micro, "input_to_input", "missing", "an input gate")
         self.expect("cell_norm" not in operands or self.op.gate_scales, "gate_scales", "missing", "four scales")
         power = math.log2(self.scale("cell_state"))
         self.power = round(power)
@@ -48,24 +51,27 @@ class SequenceLstm(IntegerKernel):
         for name, y in zip(("output_state", "cell_state"), self.call.outputs, strict=False):
             self.expect(y.encoding == operands[name].encoding, f"the new {name}", y.encoding, operands[name].encoding)
 
-    def read(self, xp: Maths, call: Call, name: str, data: Array) -> Array:
+    def setup(self) -> None:
+        # The cell asks for the same few multipliers at every step.
+        self.multiplier: Callable[[Any], Multiplier] = functools.cache(Multiplier)
+        self.reduced: Callable[[Any], Scaling] = functools.cache(Rescale(rounding="reduced").by)
+
+    def read(self, xp: Maths, name: str, data: Array) -> Array:
         if name.endswith("_bias"):
-            return products.read_bias(xp, data, call.operands[name].encoding)
-        operand = self.op.arrange(xp, name, super().read(xp, call, name, data))
+            return sums.read_bias(xp, data, self.call.operands[name].encoding)
+        operand = self.op.arrange(xp, name, super().read(xp, name, data))
         return xp.cast(operand, "float32") if operand.ndim == 2 and name in self.op.keywords else operand
 
-    def evaluate(self, xp: Maths, call: Call, operands: Arrays) -> Arrays:
-        kind = _MicroCell if self.runtime.microcontroller else _LiteRtCell
-        h, c, sequence = self.op.run(
-            kind(self.op, xp, dict(zip(call.names, operands, strict=True)), self), *operands[:3]
-        )
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        states = operands["output_state"], operands["cell_state"]
+        h, c, sequence = self.op.run(self.cell(self.op, xp, operands, self), operands["x"], *states)
         sequence = xp.cast(sequence + self.to.offset, self.to.storage)  # the states' codes, copied
-        return store(xp, h, self.to), store(xp, c, call.outputs[1].encoding), sequence
+        return store(xp, h, self.to), store(xp, c, self.call.outputs[1].encoding), sequence
 
 
 @dataclasses.dataclass
 class _IntegerCell(Cell):
-    kernel: SequenceLstm
+    kernel: _SequenceLstm
     precision: ClassVar[Any]
     """The type that multipliers are worked out in."""
 
@@ -76,11 +82,17 @@ class _IntegerCell(Cell):
     def product(self, x: Array, matrix: str, source: Encoding, bias: Array | None, scale: float) -> Array:
         """x·weights + bias, in steps of `scale`."""
         xp, weights = self.xp, self.kernel.call.operands[matrix].encoding
-        total = products.sums(
-            xp, products.ExactMaths.matmul, xp.cast(x, "float32"), self.weights[matrix], (source, weights)
-        )
-        total, real = products.biased(xp, total, bias), self.precision(source.scale) * weights.scale / scale
-        return Multiplier(real).once(xp, total) if source.storage == "int16" else round_twice(xp, total[0], real)
+        exact = sums.Sums.of(source, weights, x.shape[-1])
+        parts = [exact(xp, lambda xp, x, y: xp.matmul(x, y), xp.cast(x, "float32"), self.weights[matrix])]
+        if bias is not None:
+            parts.append(sums.bias_limbs(xp, bias))
+        real = self.precision(source.scale) * weights.scale / scale
+        if source.storage == "int16":
+            return self.kernel.reduced(real)(xp, Accumulator(64).add(xp, *parts))
+        return self.times(Accumulator(32).add(xp, *parts)[0], real)
+
+    def times(self, x: Array, real: Any) -> Array:
+        return self.kernel.multiplier(float(real))(self.xp, x)
 
     def gate_scale(self, gate: str) -> Any:
         return self.op.gate_scales[GATES.index(gate)] if "cell_norm" in self.weights else _GATE_SCALE
@@ -109,7 +121,7 @@ class _IntegerCell(Cell):
         return output * self.sigmoid(c, True, 15 + self.kernel.power)
 
 
-class _MicroCell(_IntegerCell):
+class _InterpolatingCell(_IntegerCell):
     precision = np.float64
 
     def recurrent(self, a: Array) -> Array:
@@ -120,16 +132,16 @@ class _MicroCell(_IntegerCell):
         return interpolated_sigmoid(self.xp, a, is_tanh)
 
     def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
-        kept = round_twice(self.xp, forget * c, 2**-15)
-        added = round_twice(self.xp, admit * candidate, 2**-30 / self.kernel.scale("cell_state"))
+        kept = self.times(forget * c, 2**-15)
+        added = self.times(admit * candidate, 2**-30 / self.kernel.scale("cell_state"))
         return self.clip_cell(self.saturate(kept) + self.saturate(added))
 
     def hidden(self, output: Array, c: Array) -> Array:
         state = self.kernel.to
-        return self.saturate(round_twice(self.xp, self.gated_output(output, c), 2**-30 / state.scale), state)
+        return self.saturate(self.times(self.gated_output(output, c), 2**-30 / state.scale), state)
 
 
-class _LiteRtCell(_IntegerCell):
+class _FixedPointCell(_IntegerCell):
     precision = np.float32
 
     def sigmoid(self, a: Array, is_tanh: bool, whole: int) -> Array:
@@ -137,7 +149,7 @@ class _LiteRtCell(_IntegerCell):
 
     def peep(self, gate: str, a: Array, c: Array) -> Array:
         real = np.float32(2**self.kernel.power * self.kernel.scale(f"cell_to_{gate}")) / self.gate_scale(gate)
-        return self.saturate(a + round_twice(self.xp, self.weights[f"cell_to_{gate}"] * c, real))
+        return self.saturate(a + self.times(self.weights[f"cell_to_{gate}"] * c, real))
 
     def normalize(self, gate: str, a: Array) -> Array:
         xp, units, scale = self.xp, a.shape[-1], self.kernel.scale(f"{gate}_norm")
@@ -149,7 +161,7 @@ class _LiteRtCell(_IntegerCell):
         variance = xp.where(variance < 1, max(1, int(10000 * np.float32(scale))), variance)
         a = scale_by(xp, (a << 10) - mean, *Fixed(xp).inverse_root(variance))
         a = round_shift(xp, a * self.weights[f"{gate}_norm"] + self.weights[f"{gate}_bias"], 10)
-        return self.saturate(round_twice(xp, a, scale / _GATE_SCALE))
+        return self.saturate(self.times(a, scale / _GATE_SCALE))
 
     def complement(self, forget: Array) -> Array:
         return 32767 - forget
@@ -164,7 +176,7 @@ class _LiteRtCell(_IntegerCell):
 
     def hidden(self, output: Array, c: Array) -> Array:
         hidden = self.hidden_encoding
-        y = round_twice(self.xp, self.gated_output(output, c), np.float32(2**-30 / hidden.scale))
+        y = self.times(self.gated_output(output, c), np.float32(2**-30 / hidden.scale))
         if "projection" in self.weights:  # LiteRT stores these with the offset's sign reversed
             return self.xp.clip(y - hidden.offset, -128, 127) + hidden.offset
         return self.saturate(y, hidden) + (hidden.offset - self.kernel.to.offset)
@@ -174,3 +186,22 @@ class _LiteRtCell(_IntegerCell):
         y = self.product(h, "projection", self.hidden_encoding, self.weights.get("projection_bias"), state.scale)
         limit = int(min(np.float32(self.op.projection_clip) / self.kernel.call.outputs[2].encoding.scale, 127))
         return self.clip(self.saturate(y, state) + state.offset, limit) - state.offset
+
+
+class FixedPointLstm(_SequenceLstm):
+    """With every option, and gemmlowp's activations."""
+
+    types, cell = ("int8",), _FixedPointCell
+
+
+class InterpolatingLstm(_SequenceLstm):
+    """With no options, and activations that are interpolated in a table."""
+
+    types, cell = ("int8", "int16"), _InterpolatingCell
+
+    def check(self) -> None:
+        for name in self.call.names:
+            is_option = name.startswith(("cell_to", "projection")) or name.endswith("_norm")
+            self.expect(not is_option, name, "given", "none")
+        self.expect("input_to_input" in self.call.names, "input_to_input", "missing", "an input gate")
+        super().check()

@@ -1,0 +1,1 @@
+"""Kernels. Each is named for what it computes, and any arithmetic may use it."""

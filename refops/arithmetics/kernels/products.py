@@ -1,0 +1,140 @@
+"""Convolutions and matrix products, in integers."""
+
+import math
+
+import numpy as np
+
+from refops import ops
+from refops.arithmetics import sums, wide
+from refops.arithmetics.arithmetic import Arithmetic
+from refops.arithmetics.kernel import Operands
+from refops.arithmetics.kernels.integer import IntegerKernel
+from refops.arithmetics.rescale import Rescale, Scaling
+from refops.arithmetics.wide import Wide
+from refops.arrays import backends
+from refops.arrays.adapter import Array, Arrays
+from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Call
+
+PRODUCTS = (
+    ops.BatchMatMul,
+    ops.Convolution2d,
+    ops.Convolution3d,
+    ops.DepthwiseConvolution2d,
+    ops.FullyConnected,
+    ops.TransposeConvolution2d,
+)
+
+
+def channel_axis(call: Call) -> int:
+    """The axis of the second operand that the output's channels come from."""
+    op, rank = call.op, call.inputs[1].ndim
+    if isinstance(op, ops.FullyConnected):
+        return 0 if op.transpose_weights else 1
+    if isinstance(op, ops.BatchMatMul):
+        columns = rank - 2 if op.channels_last else rank - 1
+        return columns - 1 if op.transpose_y else columns
+    return rank - 1 if isinstance(op, ops.DepthwiseConvolution2d | ops.Convolution3d) else 0
+
+
+def terms(call: Call) -> int:
+    """The most products in one sum."""
+    x, weights, *_ = call.inputs
+    if isinstance(call.op, ops.BatchMatMul):
+        return call.op.matrices("x", x.shape)[-1]
+    return weights.size // max(weights.shape[channel_axis(call)], 1)
+
+
+class Product(IntegerKernel):
+    """Σ x·w + bias in the arithmetic's accumulator, rescaled by sx·sw/so. The bias's scale is taken to be sx·sw."""
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        return arithmetic.rescale is not None and super().fits(call, arithmetic)
+
+    def check(self) -> None:
+        x, weights, *bias = self.call.inputs
+        self.need("the input", x, *self.offered(*self.types))
+        self.need(self.call.names[1], weights, *self.types, axis=channel_axis(self.call))
+        self.need("the output", self.call.outputs[0], *self.types, "int32")
+        for b in bias:
+            self.expect(b.encoding.storage in ("int32", "int64"), "bias", b.encoding, "int32 or int64")
+        if isinstance(self.op, ops.BatchMatMul):
+            self.expect(not (self.op.adjoint_x or self.op.adjoint_y), "an operand", "an adjugate", "a plain matrix")
+
+    def setup(self) -> None:
+        weights = self.call.inputs[1].encoding
+        self.sums = sums.Sums.of(self.x, weights, terms(self.call))
+        self.accumulator = self.arithmetic.accumulator.for_call(self.call)
+        self.rescale = (self.arithmetic.rescale or Rescale()).for_call(self.call)
+        self.real = self.rescale.real(self.x.scale, weights.scale, self.to.scale)
+        """The real multiplier, or one for each channel."""
+        self.axis = 1 if getattr(self.op, "channels_first", False) else -1
+        """The output's channels."""
+        if isinstance(self.op, ops.BatchMatMul) and self.op.channels_last:
+            self.axis = -2
+        self._scalings: dict[int, Scaling] = {}
+
+    def read(self, xp: Maths, name: str, data: Array) -> Array:
+        encoding = self.call.operands[name].encoding
+        if name == "bias":
+            return sums.read_bias(xp, data, encoding)
+        return self.op.arrange(xp, name, sums.read_factor(xp, data, encoding))
+
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        products = self.sums(xp, self.op.kernel, operands["x"], operands[self.call.names[1]])
+        products = [xp.moveaxis(limb, self.axis, -1) for limb in products] if self.axis != -1 else products
+
+        # Each channel has its own constants, and loops over a few channels are slow: make the rows longer.
+        *places, channels = shape = products[0].shape
+        repeats = math.gcd(math.prod(places), 2 ** (512 // channels).bit_length()) if channels < 256 else 1
+        parts: list[Wide] = [[xp.reshape(limb, (-1, repeats * channels)) for limb in products]]
+        if "bias" in operands:
+            parts.append(sums.bias_limbs(xp, xp.tile(operands["bias"], (repeats,))))
+
+        y = self.store(xp, self.scaling(repeats)(xp, self.accumulator.add(xp, *parts)))
+        y = xp.reshape(y, shape)
+        return (xp.moveaxis(y, -1, self.axis) if self.axis != -1 else y,)
+
+    def exact_sums(self, operands: Operands) -> Array:
+        """Σ x·w + bias of stored NumPy operands, as int64 in the output's shape, before the accumulator holds it."""
+        xp, factors = self.maths(backends.HOST), self.call.names[:2]
+        x, weights = (self.read(xp, name, operands[name]) for name in factors)
+        limbs = self.sums(xp, self.op.kernel, x, weights)
+        total: Array = sum(np.asarray(limb, np.int64) << (wide.BITS * i) for i, limb in enumerate(limbs))
+        return np.moveaxis(np.moveaxis(total, self.axis, -1) + operands.get("bias", 0), -1, self.axis)
+
+    def scaling(self, repeats: int) -> Scaling:
+        """For rows that hold each channel `repeats` times."""
+        if repeats not in self._scalings:
+            self._scalings[repeats] = self.rescale.by(np.tile(self.real, repeats) if self.real.ndim else self.real)
+        return self._scalings[repeats]
+
+
+class TFLiteProduct(Product):
+    """A product of the types that TFLite's kernels have."""
+
+    def check(self) -> None:
+        _, weights, *bias = self.call.inputs
+        if isinstance(self.op, ops.BatchMatMul):
+            self.check_types(self.call.operands)
+        else:
+            self.check_types({})
+            kind = "uint8" if self.x.storage == "uint8" else "int8"
+            self.need("weights", weights, kind, axis=channel_axis(self.call))
+            if kind == "int8" and not isinstance(self.op, ops.FullyConnected):
+                self.expect(not weights.encoding.has_offset, "the offset of weights", weights.encoding.offset, 0)
+        for b in bias:
+            self.expect(b.encoding.storage in self._bias_types(), "bias", b.encoding, " or ".join(self._bias_types()))
+        super().check()
+
+    def _bias_types(self) -> list[str]:
+        if self.x.storage != "int16":
+            return ["int32"]
+        return ["int64"] if isinstance(self.op, ops.DepthwiseConvolution2d) else ["int32", "int64"]
+
+
+def has_wide_sums(call: Call) -> bool:
+    """TFLite sums 16-bit products in 64 bits, unless the bias has 32."""
+    bias = call.operands.get("bias")
+    return call.inputs[0].encoding.storage == "int16" and (bias is None or bias.encoding.storage == "int64")

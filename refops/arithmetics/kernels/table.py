@@ -1,0 +1,36 @@
+"""A function of one 8-bit code, worked out once for all of them, and so the same on every array library."""
+
+import numpy as np
+
+from refops.arithmetics.kernel import Kernel, Operands
+from refops.arrays import backends
+from refops.arrays.adapter import Array, Arrays
+from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Batch
+
+
+def tabulated(kernel: Kernel) -> Kernel:
+    """The kernel as a table, where it asks for that and can be one."""
+    if not kernel.tabulated or kernel.faults:
+        return kernel
+    x, to = kernel.call.inputs[0], kernel.call.to
+    is_small = x.encoding.is_quantized and x.encoding.storage in ("int8", "uint8")
+    return Table(kernel) if is_small and x.encoding.axis is None and to.axis is None else kernel
+
+
+class Table(Kernel):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel.call, kernel.arithmetic)
+        self.kernel, self.fuses = kernel, kernel.fuses
+        (self.name,), xp = self.call.names, kernel.maths(backends.HOST)
+        self.first, last = self.call.inputs[0].encoding.code_range
+        codes = np.arange(self.first, last + 1).astype(self.call.inputs[0].dtype)
+        with np.errstate(all="ignore"):
+            self.values: Array = kernel.run(xp, kernel.prepare(xp, {self.name: codes}))[0]
+
+    def batch(self) -> Batch:
+        return self.kernel.batch()
+
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        positions = xp.cast(operands[self.name], "int64") - self.first
+        return (xp.adapter.pick(xp.adapter.from_host(self.values), positions, 0),)

@@ -6,7 +6,7 @@ from refops.arrays.adapter import Adapter
 from refops.comparison import quantization_error
 from refops.errors import RefopsError
 from refops.files.comparing import compare
-from refops.frontends.tflite import load_tflite
+from refops.frontends.tflite import load_tflite, save_tflite
 from refops.network import Network, NetworkBuilder, Runner
 from refops.network.handle import TensorHandle
 from refops.network.profiler import Profiler
@@ -36,5 +36,6 @@ __all__ = [
     "load_tflite",
     "ops",
     "quantization_error",
+    "save_tflite",
     "testing",
 ]

@@ -40,8 +40,10 @@ def stored_parameters(graph: Graph, constants: Mapping[str, Array], given: Mappi
     stored = {}
     for name, values in _checked(graph, given).items():
         with blame(f"parameter {name!r}"), np.errstate(all="ignore"):
-            x = graph.tensors[name]
-            stored[name] = np.array(_store(backends.HOST, backends.to_host(values), x.encoding, constants[name]))
+            x, values = graph.tensors[name], backends.to_host(values)
+            was_nan = np.isnan(codec.decode(backends.HOST, constants[name], x.encoding))
+            expect(not (np.isnan(values) & ~was_nan).any(), "a value", "NaN", "a number")
+            stored[name] = np.array(_store(backends.HOST, graph, x, values, constants[name]))
     return stored
 
 
@@ -61,7 +63,8 @@ def apply(
 ) -> Arrays:
     given = _checked(graph, given)
     adapter = backends.common([*given.values(), *inputs])
-    fixed = {x.name: constants.values[x.name] for x in graph.constants if x.name not in given or _is_bias(x.encoding)}
+    needed = (x.name for x in graph.constants if x.name not in given or _may_not_round_trip(graph, x))
+    fixed = {name: constants.values[name] for name in needed}
     fixed |= dict(zip((x.name for x in graph.inputs), inputs, strict=True))
     moved = [{name: backends.move(x, adapter) for name, x in group.items()} for group in (given, fixed)]
     program, compiled = _differentiable(graph, adapter, arithmetic)
@@ -79,16 +82,26 @@ def _checked(graph: Graph, given: Mapping[str, Array]) -> dict[str, Array]:
     return checked
 
 
-def _is_bias(encoding: Encoding) -> bool:
-    return encoding.dtype.startswith("int")
+def _allowed(graph: Graph, x: NamedTensor) -> Encoding:
+    """The tensor's encoding, with the range that new values may have."""
+    encoding = x.encoding
+    if x.name not in graph.narrow:
+        return encoding
+    narrow = dataclasses.replace(encoding.format, low=-encoding.format.high)
+    return Encoding.unchecked(narrow, encoding.scale, encoding.offset, encoding.tiling)
 
 
-def _store(adapter: Adapter, values: Array, encoding: Encoding, original: Array) -> Array:
-    stored = codec.encode(adapter, values, encoding)
-    if not _is_bias(encoding):
+def _may_not_round_trip(graph: Graph, x: NamedTensor) -> bool:
+    """A bias has more bits than its float32 value, and a file may hold a weight that its format does not allow."""
+    return x.encoding.format.kind == "integer" or x.name in graph.narrow
+
+
+def _store(adapter: Adapter, graph: Graph, x: NamedTensor, values: Array, original: Array) -> Array:
+    """A value that has not moved keeps its code."""
+    stored = codec.encode(adapter, values, _allowed(graph, x))
+    if not _may_not_round_trip(graph, x):
         return stored
-    # A bias has more bits than its float32 value, so one that has not moved keeps its code.
-    return adapter.xp.where(values == codec.decode(adapter, original, encoding), original, stored)
+    return adapter.xp.where(values == codec.decode(adapter, original, x.encoding), original, stored)
 
 
 class _Pair(NamedTuple):
@@ -98,11 +111,11 @@ class _Pair(NamedTuple):
     real: Array
 
     @classmethod
-    def of(cls, adapter: Adapter, x: NamedTensor, data: Array, like: Array = None) -> "_Pair":
+    def of(cls, adapter: Adapter, graph: Graph, x: NamedTensor, data: Array, like: Array = None) -> "_Pair":
         stored = adapter.stop_gradient(data)
         real = codec.decode(adapter, stored, x.encoding)
         if like is not None and _is_real(x):
-            real = codec.with_gradient(adapter, real, like, x.encoding)
+            real = codec.with_gradient(adapter, real, like, _allowed(graph, x))
         return cls(stored, real)
 
 
@@ -113,7 +126,7 @@ def _differentiable(graph: Graph, adapter: Adapter, arithmetic: Arithmetic) -> t
     program = Program(dataclasses.replace(graph, inputs=varying), arithmetic, folds=False)
     for stage in program.stages:
         with blame(stage.layer):
-            on_values = stage.layer.call.as_computed() == stage.layer.call
+            on_values = stage.layer.call.as_viewed() == stage.layer.call
             expect(on_values, "what it computes on", "codes", "real values, to have a gradient")
     return program, adapter.compile(functools.partial(_forward, program, adapter))
 
@@ -125,10 +138,12 @@ def _forward(
     for name, data in (fixed | given).items():
         x, is_float = program.graph.tensors[name], "float" in adapter.type_name(data)
         if name in given or (x.encoding.is_quantized and is_float):
-            stored = _store(adapter, adapter.stop_gradient(data), x.encoding, fixed.get(name, data))
-            values[name] = _Pair.of(adapter, x, stored, data)
+            stored = _store(adapter, program.graph, x, adapter.stop_gradient(data), fixed.get(name, data))
+            values[name] = _Pair.of(adapter, program.graph, x, stored, data)
         else:
-            values[name] = _Pair.of(adapter, x, data, adapter.astype(data, "float32") if is_float else None)
+            values[name] = _Pair.of(
+                adapter, program.graph, x, data, adapter.astype(data, "float32") if is_float else None
+            )
 
     def evaluate(position: int, stage: Stage) -> Arrays:
         layer, count = stage.layer, len(stage.targets)
@@ -139,7 +154,9 @@ def _forward(
         else:
             operands = {operand: values[name].stored for operand, name in stage.operands.items()}
             results = stage.step.run(adapter, prepared.stages[position], operands)
-        pairs = (_Pair.of(adapter, *output) for output in zip(layer.outputs, results, likes, strict=False))
+        pairs = (
+            _Pair.of(adapter, program.graph, *output) for output in zip(layer.outputs, results, likes, strict=False)
+        )
         return (*pairs, *results[count:])
 
     reports = program.check_inputs(adapter, {name: pair.stored for name, pair in values.items()})

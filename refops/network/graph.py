@@ -76,6 +76,8 @@ class Graph:
     """The one that it runs in unless another is chosen."""
     layer_names: frozenset[str]
     """Those of the whole model, of which it may be a part."""
+    narrow: frozenset[str] = frozenset()
+    """The constants whose new values must keep off the lowest code, as weights within ±127 do."""
 
     computed: tuple[NamedTensor, ...] = field(init=False)
     tensors: Mapping[str, NamedTensor] = field(init=False)
@@ -87,7 +89,7 @@ class Graph:
     def __post_init__(self) -> None:
         computed = tuple(y for layer in self.layers for y in layer.outputs)
         required = tuple((name, values.tobytes()) for name, values in self.required.items())
-        key = tuple(layer.guid for layer in self.layers), self.inputs, self.outputs, required
+        key = tuple(layer.guid for layer in self.layers), self.inputs, self.outputs, required, self.narrow
         vars(self).update(
             computed=computed,
             tensors={x.name: x for x in (*self.inputs, *self.constants, *computed)},

@@ -25,12 +25,14 @@ _MOST_RUNNERS = 64
 class Network:
     """An immutable graph of operators. Make one with `NetworkBuilder` or a loader."""
 
-    def __init__(self, graph: Graph, constants: Constants) -> None:
+    def __init__(self, graph: Graph, constants: Constants, origin: object = None) -> None:
         self._graph, self._constants = graph, constants
+        self.origin = origin
+        """What a loader needs to save it again. Only `with_parameters` passes that on."""
         self._runners: dict[Any, Runner] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Network, (self._graph, self._constants)
+        return Network, (self._graph, self._constants, self.origin)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(str(x.info) for x in side) for side in (self.inputs, self.outputs))
@@ -136,9 +138,12 @@ class Network:
         return gradients.parameters(self._graph, self._constants.values)
 
     def with_parameters(self, parameters: Mapping[str, Array]) -> "Network":
-        """This network with some or all of its parameters replaced, each stored in the encoding that it had."""
+        """This network with some or all of its parameters replaced, each stored in the encoding that it had.
+
+        NaN is refused. Weights stay within ±127 where their model's format allows no more.
+        """
         changed = gradients.stored_parameters(self._graph, self._constants.values, parameters)
-        return Network(self._graph, Constants({**self._constants.values, **changed}))
+        return Network(self._graph, Constants({**self._constants.values, **changed}), self.origin)
 
     def apply(self, parameters: Mapping[str, Array], *inputs: Tensor, arithmetic: ArithmeticLike | None = None) -> Any:
         """The real values of `with_parameters(parameters)(*inputs)`, as a differentiable function.

@@ -11,6 +11,7 @@ from refops.frontends.listing import Entry, Listing
 from refops.frontends.source import content_of
 from refops.frontends.tflite.conversion import convert
 from refops.frontends.tflite.file import FileGraph, FileModel, FileSignature
+from refops.frontends.tflite.origin import FileOrigin, with_origin
 from refops.frontends.tflite.subgraph import Loading, Subgraph, unique_names
 from refops.network import NamedTensor, Network, Signature
 from refops.ops import Operator
@@ -80,7 +81,15 @@ def list_tflite(
         _add_inputs(subgraph, input_shapes or {}, chosen.inputs if chosen else {})
         outputs = convert(subgraph)
         if outputs:
-            listing.network = subgraph.assembly.build(outputs)
+            options = {
+                "signature": signature,
+                "input_shapes": dict(input_shapes or {}),
+                "expose_state": expose_state,
+                "custom_operators": custom_operators,
+                "max_tensor_elements": max_tensor_elements,
+            }
+            origin = FileOrigin(content, chosen.graph if chosen else 0, options)
+            listing.network = with_origin(subgraph.assembly.build(outputs), origin, subgraph.graph)
     return listing
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
-from refops.arrays.adapter import MOST_VIEWS, Adapter, Array, Arrays, Function, Shape, index
+from refops.arrays.adapter import MOST_VIEWS, Array, Arrays, Function, Shape, index
+from refops.arrays.bits import ViewingAdapter
 from refops.errors import RefopsError, expect
 from refops.storage import QTensor
 
@@ -28,7 +29,7 @@ with jax.core.eval_context():  # this module may be imported inside a user's jit
     _NOT_TRACING = get_opaque_trace_state()
 
 
-class JaxAdapter(Adapter):
+class JaxAdapter(ViewingAdapter):
     piece = 2**26  # XLA fuses its own loops, so pieces only bound the memory
     compiles = True
     wide = False
@@ -133,7 +134,8 @@ class JaxAdapter(Adapter):
     def divide(self, x: Array, y: Array) -> Array:
         # XLA takes the reciprocal of any divisor that is broadcast, so make it depend on the dividend.
         x = self.fence(x)
-        return self.fence(x / jnp.where(x == x, y, 1))
+        # It also writes out a quotient that has several readers, so give that just one.
+        return self.fence(x / jnp.where(x == x, y, 1) * lax.optimization_barrier(np.float32(1)))
 
     def fold(self, step: Callable[..., Array], carry: Array, xs: Arrays, axis: int) -> Array:
         if axis == 0 and xs[0].shape[0] <= MOST_VIEWS:  # a window's taps: a loop would have to copy them out
@@ -170,6 +172,8 @@ class JaxAdapter(Adapter):
         return y
 
     def clip(self, x: Array, low: float, high: float) -> Array:
+        if x.dtype == jnp.uint32:  # a Python integer would have to fit int32
+            return jnp.clip(x, np.uint32(low), np.uint32(high))
         return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN
 
     def pick(self, x: Array, positions: Array, axis: int) -> Array:

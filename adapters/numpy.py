@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from refops.arrays import threads
-from refops.arrays.adapter import Adapter, Array, Arrays, Shape, index
+from refops.arrays.adapter import Array, Arrays, Shape, index
+from refops.arrays.bits import ViewingAdapter
 
 
-class NumpyAdapter(Adapter):
+class NumpyAdapter(ViewingAdapter):
     piece = 2**18
     cache = 2**21  # calls on small arrays hold the interpreter's lock, and large layers are cut into pieces anyway
 

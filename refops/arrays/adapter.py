@@ -129,6 +129,16 @@ class Adapter:
         """A correctly rounded root, which PyTorch's own float32 one is not. It merges with no division."""
         return self.astype(self.xp.sqrt(self.astype(x, "float64")), "float32")
 
+    def exponent(self, x: Array) -> Array:
+        """⌊log2 x⌋ as int32, exactly, for x from 2^-126 to 2^127."""
+        nearest = self.astype(self.xp.round(self.xp.log2(x)), "int32")
+        return nearest - self.astype(x < self.power_of_two(nearest), "int32")
+
+    def power_of_two(self, exponents: Array) -> Array:
+        """2^e as float32, exactly, for int32 e from -126 to 127. Any other gives any number."""
+        powers = self.from_host(np.ldexp(np.float32(1), np.arange(-126, 128)))
+        return self.pick(powers, self.clip(exponents, -126, 127) + 126, 0)
+
     # Ordered loops
 
     def fold(self, step: Callable[..., Array], carry: Array, xs: Arrays, axis: int) -> Array:

@@ -2,7 +2,6 @@
 
 from refops.arrays.adapter import Adapter, Array
 from refops.errors import expect
-from refops.storage import small_floats
 from refops.storage.formats import Format
 from refops.storage.tiling import Tiling
 
@@ -33,7 +32,7 @@ def covering(adapter: Adapter, format: Format, low: Array, high: Array, power_of
     size, zeros = xp.maximum(-low, high), xp.zeros_like(low, dtype=xp.int32)
     if power_of_two:
         size = adapter.clip(size, SMALLEST_SCALE * 2**format.top_exponent, 2.0**127)
-        return small_floats.power_of_two(adapter, small_floats.exponent(adapter, size) - format.top_exponent), zeros
+        return adapter.power_of_two(adapter.exponent(size) - format.top_exponent), zeros
     if not format.asymmetric:
         return _usable(adapter, adapter.divide(size, float(format.high))), zeros
     # Halves, as the whole span may overflow.

@@ -65,13 +65,12 @@ def encode(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | 
 
 def _whole(adapter: Adapter, steps: Array, rounding: Rounding | None) -> Array:
     """Rounded to int32, with NaN as 0."""
-    if rounding in (None, "half_away"):
-        # trunc(2r) - trunc(r) rounds halves away from zero, and is 0 whatever NaN is cast to.
-        codes = adapter.astype(steps + steps, "int32")
-        codes -= adapter.astype(steps, "int32")
-        return codes
-    whole = round_whole(adapter.xp, steps, rounding)
-    return adapter.astype(adapter.xp.where(whole == whole, whole, 0.0), "int32")
+    if rounding and rounding != "half_away":
+        steps = round_whole(adapter.xp, steps, rounding)
+    # trunc(2r) - trunc(r) rounds halves away from zero, and is 0 whatever NaN is cast to.
+    codes = adapter.astype(steps + steps, "int32")
+    codes -= adapter.astype(steps, "int32")
+    return codes
 
 
 def recode(

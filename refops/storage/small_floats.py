@@ -18,26 +18,15 @@ def decode(adapter: Adapter, codes: Array, format: SmallFloat) -> Array:
 def encode(adapter: Adapter, x: Array, format: SmallFloat, rounding: Rounding) -> Array:
     """The code of each number. Beyond the largest finite one they saturate."""
     xp, is_nan, lowest = adapter.xp, x != x, 1 - format.bias
-    x = adapter.clip(xp.where(is_nan, 0.0, x), format.low, format.high)
+    x = adapter.clip(x, format.low, format.high)
     # The numbers of one exponent are evenly spaced, and the subnormal ones are spaced as the lowest exponent's.
-    exponents = exponent(adapter, adapter.clip(abs(x), math.ldexp(1, lowest), format.high))
-    steps = round_whole(xp, x * power_of_two(adapter, format.mantissa - exponents), rounding)
+    exponents = adapter.exponent(adapter.clip(abs(x), math.ldexp(1, lowest), format.high))
+    steps = round_whole(xp, x * adapter.power_of_two(format.mantissa - exponents), rounding)
     # The steps count the leading 1, so one that rounds up to the next exponent carries into it.
     codes = ((exponents - lowest) << format.mantissa) + adapter.astype(abs(steps), "int32")
     negative = steps < 0 if format.nan == format.sign_bit else xp.signbit(x)
     codes = adapter.astype(codes, "uint8") | adapter.astype(negative, "uint8") * format.sign_bit
-    return xp.where(is_nan, format.nan, codes) if format.nan else codes
-
-
-def exponent(adapter: Adapter, x: Array) -> Array:
-    """⌊log2 x⌋ as int32, exactly, for x from 2^-126 to 2^127."""
-    nearest = adapter.astype(adapter.xp.round(adapter.xp.log2(x)), "int32")
-    return nearest - adapter.astype(x < power_of_two(adapter, nearest), "int32")
-
-
-def power_of_two(adapter: Adapter, exponents: Array) -> Array:
-    """2^e as float32, exactly, for e from -126 to 127."""
-    return adapter.pick(adapter.from_host(np.ldexp(np.float32(1), np.arange(-126, 128))), exponents + 126, 0)
+    return xp.where(is_nan, format.nan or 0, codes)
 
 
 @functools.cache
@@ -49,7 +38,8 @@ def _numbers(format: SmallFloat) -> Array:
     sizes[beyond] = math.nan
     if format.has_infinity:
         sizes[beyond[0]] = math.inf
-    numbers = np.concatenate([sizes, -sizes]).astype(np.float32)
+    no_codes = np.full(256 - 2**format.bits, math.nan)
+    numbers = np.concatenate([sizes, -sizes, no_codes]).astype(np.float32)
     if format.nan:
         numbers[format.nan] = math.nan
     return np.where(numbers == numbers, numbers, np.float32(math.nan))  # one NaN, whatever the code's sign

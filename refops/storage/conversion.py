@@ -8,6 +8,7 @@ import numpy as np
 
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array
+from refops.errors import refusal
 from refops.storage import codec
 from refops.storage.encoding import FLOAT32, PLAIN, Encoding
 from refops.storage.formats import Format
@@ -15,7 +16,7 @@ from refops.storage.rounding import Rounding
 from refops.storage.tensor import QTensor, Tensor, native, unwrap, wrap
 from refops.storage.tiling import Piece, Tiling, pieces
 
-_PIECE = 2**16  # elements; the few arrays of this size that are alive at once stay in a core's cache
+_PIECE = 2**17  # elements; the few arrays of this size that are alive at once stay in a core's cache
 _Layout = Encoding | tuple[Format, Tiling, bool]
 
 
@@ -26,14 +27,16 @@ def convert(values: Tensor, target: Encoding, rounding: Rounding | None = None) 
     if source == target and not target.is_float and adapter.type_name(data) == target.storage:
         return wrap(native(adapter.xp.asarray(data, copy=True)), target)
     wide = adapter.type_name(data) == "float64" and _reads_float64(target)
-    return wrap(_run(_convert, (wide, rounding), data, source, target, target.storage), target)
+    stored = _run(_convert, (wide, rounding), data, source, target, target.storage)
+    return wrap(_unless_too_wide(stored, data, source, target), target)
 
 
 def round_trip(values: Tensor, encoding: Encoding, rounding: Rounding | None) -> Array:
     data, source = real_operand(values)
     encoding.check_shape(tuple(data.shape))
     wide = backends.owner(data).type_name(data) == "float64" and encoding.is_quantized and _reads_float64(encoding)
-    return _run(_round_trip, (wide, rounding), data, source, encoding, "float32")
+    real = _run(_round_trip, (wide, rounding), data, source, encoding, "float32")
+    return _unless_too_wide(real, data, source, encoding)
 
 
 def real_operand(values: Tensor) -> tuple[Array, Encoding]:
@@ -58,6 +61,30 @@ def _reads_float64(target: Encoding) -> bool:
     return target.is_integer
 
 
+def _unless_too_wide(result: Array, x: Array, source: Encoding, target: Encoding) -> Array:
+    """Where a library's int64 has only 32 bits, a value that needs more is refused, in a traced function too."""
+    adapter = backends.owner(x)
+    if target.storage != "int64" or adapter.xp.iinfo(adapter.dtype("int64")).bits == 64:
+        return result
+
+    def check(report: Array) -> None:
+        if report.any():
+            raise refusal("an int64 value", "beyond 32 bits", "one within them without JAX's 64-bit mode")
+
+    return adapter.guard((result,), [_run(_beyond_int32, (), x, source, target, "int32")], check)[0]
+
+
+def _beyond_int32(adapter: Adapter, x: Array, source: Encoding, target: Encoding) -> Array:
+    if source.is_integer and target.is_integer:
+        beyond = (adapter.astype(x, "int32") < 0) & (x > 0)
+    else:
+        steps = codec.decode(adapter, adapter.stop_gradient(x), source)
+        if target.is_quantized:
+            steps = adapter.divide(steps, codec.spread(adapter, target.scale, target, x))
+        beyond = (steps >= 2.0**31) | (steps < -(2.0**31))
+    return adapter.reshape(adapter.astype(adapter.xp.any(beyond), "int32"), (1,))
+
+
 def _convert(
     adapter: Adapter, x: Array, source: Encoding, target: Encoding, wide: bool, rounding: Rounding | None
 ) -> Array:
@@ -78,7 +105,7 @@ def _run(
     """`function(adapter, x, source, target, *options)`, which treats each element alone and gives `dtype`."""
     adapter, encodings = backends.owner(x), (source, target)
     compiled = _compiled(adapter, function, options, _layout(source), _layout(target))
-    if adapter is not backends.HOST or x.size <= 4 * _PIECE:
+    if adapter is not backends.HOST or x.size <= 2 * _PIECE:
         y = native(compiled(x, *(_numbers(adapter, encoding) for encoding in encodings)))
         return y.copy() if y is x and adapter is backends.HOST else y
     y = np.empty(x.shape, adapter.dtype(dtype))

@@ -54,6 +54,7 @@ def fake_quantize(
     with blame("fake_quantize"):
         format, tiling = format_named(dtype), as_tiling(axis, block)
         check_rounding(rounding)
+        expect(format.bits <= 32, "dtype", repr(dtype), "one of at most 32 bits")
         if _is_known(offset) and np.asarray(offset := _on_host(offset)).dtype.kind == "f":
             expect(np.isfinite(offset).all(), "offset", "not finite", "an integer, or a float to round to one")
             offset = np.rint(offset).clip(-2 * LARGEST_OFFSET, 2 * LARGEST_OFFSET).astype(np.int32)

@@ -1,7 +1,9 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from refops import Encoding, QTensor, RefopsError
+from refops import Encoding, QTensor, RefopsError, ops
 from tests.storage.libraries import LIBRARIES
 from tests.support.tensors import host
 
@@ -25,6 +27,23 @@ def test_plain_integers_saturate_when_encoded(xp, name):
     assert y.tolist() == [max(low, -70000), min(high, 2**24 + 1), 5]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "fits", "beyond"),
+    [
+        (Encoding("int64"), np.float32(-(2**31)), np.float32(2**31)),
+        (Encoding("int64"), np.uint32(2**31 - 1), np.uint32(2**31)),
+        (Encoding("int64", [0.25], axis=0), np.float32(2**28), np.float32(-(2**30))),
+    ],
+)
+def test_an_int64_that_jax_cannot_hold_is_refused(encoding, fits, beyond):
+    for encode in encoding.encode, jax.jit(encoding.encode), lambda x: jax.vmap(encoding.encode)(x[None]):
+        assert host(encode(jnp.array([fits])))[0].ravel().tolist() == host(encoding.encode(fits[None]))[0].tolist()
+        with pytest.raises((RefopsError, jax.errors.JaxRuntimeError, ValueError), match="beyond 32 bits"):
+            jax.block_until_ready(encode(jnp.array([beyond])))
+    with jax.enable_x64():
+        assert abs(host(encoding.encode(jnp.array([beyond])))[0]) >= 2**31
+
+
 def test_short_plain_integers_travel_in_a_qtensor():
     x = Encoding("int8").encode([1, -2])
     assert (x.encoding, x.decode().tolist()) == (Encoding("int8"), [1, -2])
@@ -35,6 +54,13 @@ def test_short_plain_integers_travel_in_a_qtensor():
 def test_other_names_are_refused(name):
     with pytest.raises(RefopsError, match="for N from 2 to 16"):
         Encoding(name, 1)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("qsymm_s4", np.tanh(np.float32(100 / 64))), ("float4_e2m1fn", np.nan)])
+def test_a_traced_code_beyond_the_format_reads_nothing_stray(name, expected):
+    encoding, tanh = Encoding(name, 1 / 64), ops.Activation(function="tanh")
+    y = jax.jit(lambda codes: tanh(QTensor(codes, encoding)))(np.array([100], encoding.storage))
+    np.testing.assert_allclose(y, [expected], 1e-6)
 
 
 def test_a_code_beyond_the_format_is_refused():

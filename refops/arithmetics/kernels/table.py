@@ -23,8 +23,9 @@ class Table(Kernel):
         super().__init__(kernel.call, kernel.arithmetic)
         self.kernel, self.fuses = kernel, kernel.fuses
         (self.name,), xp = self.call.names, kernel.maths(backends.HOST)
-        self.first, last = self.call.inputs[0].encoding.code_range
-        codes = np.arange(self.first, last + 1).astype(self.call.inputs[0].dtype)
+        container = self.call.inputs[0].dtype  # all of it, as a faulty device may leave a narrow format's range
+        self.first = int(np.iinfo(container).min)
+        codes = np.arange(self.first, self.first + 256).astype(container)
         with np.errstate(all="ignore"):
             self.values: Array = kernel.run(xp, kernel.prepare(xp, {self.name: codes}))[0]
 

@@ -66,7 +66,8 @@ def _floor_of_quotient(xp: Maths, x: Array, y: Array) -> Array:
 
 
 def _integer_quotient(xp: Maths, x: Array, y: Array, *, truncate: bool) -> Array:
-    divisor = xp.where((y == 0) | (y == -1), 1, y)  # the processor traps on 0, and on the lowest value by -1
+    traps = (y <= 0) & ((y == 0) | (y + 1 == 0))  # 0 does, and -1 under the lowest value; y may be unsigned
+    divisor = xp.where(traps, 1, y)
     quotient = x // divisor
     if truncate:
         quotient = xp.where((quotient < 0) & (x % divisor != 0), quotient + 1, quotient)

@@ -10,7 +10,7 @@ from refops.ops.core.fields import axis_of, resized
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Call, Check, Mover, Operator
 from refops.ops.core.rules import Rule
-from refops.storage import TensorInfo
+from refops.storage import INT32, TensorInfo
 
 __all__ = ["Gather", "GatherNd", "ScatterNd"]
 
@@ -19,6 +19,7 @@ def _in_range(sizes: Shape, *, negative: bool) -> Check:
     """The last axis of the indices runs over `sizes`, or they all index the one size."""
 
     def find(xp: Maths, indices: Array) -> tuple[Array, Array]:
+        indices = _signed(xp, indices)
         limits = xp.astype(xp.constant(sizes if len(sizes) != 1 else sizes[0], "int32"), indices.dtype)
         return (indices < (-limits if negative else 0)) | (indices >= limits), indices
 
@@ -26,13 +27,20 @@ def _in_range(sizes: Shape, *, negative: bool) -> Check:
     return Check("indices", find, lambda index: f"indices holds {index}, expected {ranges}")
 
 
+def _signed(xp: Maths, indices: Array) -> Array:
+    """Indices of any integer type, in one that holds every size. One that is too large stays too large."""
+    return indices if xp.adapter.type_name(indices) in ("int32", "int64") else xp.encode(indices, INT32)
+
+
 def _wrapped(xp: Maths, indices: Array, size: int) -> Array:
     """Negative indices count from the end. Bad ones are made harmless, as the check reports them."""
+    indices = _signed(xp, indices)
     return xp.clip(xp.where(indices < 0, indices + size, indices), 0, size - 1)
 
 
 def _rows(xp: Maths, indices: Array, shape: Shape) -> Array:
     """Indices (..., D) as row-major positions among the first D axes."""
+    indices = _signed(xp, indices)
     rows = xp.zeros(indices.shape[:-1], dtype=indices.dtype)
     for axis in range(indices.shape[-1]):
         rows = rows * shape[axis] + _wrapped(xp, indices[..., axis], shape[axis])

@@ -5,7 +5,7 @@ from refops.arithmetics.kernel import Kernel, Operands
 from refops.arrays.adapter import Array, Arrays
 from refops.ops.core.maths import Maths
 from refops.ops.core.rules import CONTROLS
-from refops.storage import INT32
+from refops.storage import INT32, INT64
 from refops.storage.encoding import PLAIN
 
 
@@ -16,6 +16,8 @@ class Formula(Kernel):
         stays_small = rule.positions or (rule.moves and from_integers)
         if self.call.to.storage == "int64" and not stays_small:
             self.faults = (_too_wide,)
+        self.widened = [name for name, e in self.call.data.items() if e.storage == "uint32" and self.domain == INT64]
+        self.faults += (_unsigned_too_wide,) * len(self.widened)
 
     @property
     def tabulated(self) -> bool:
@@ -33,7 +35,11 @@ class Formula(Kernel):
     def run(self, xp: Maths, operands: Operands) -> Arrays:
         values = self.compute(xp, operands)
         results = tuple([self.write(xp, slot, y) for slot, y in enumerate(values)])
-        return (*results, self._overflow(xp, operands, values[0], results[0])) if self.faults else results
+        if _too_wide in self.faults:
+            results = (*results, self._overflow(xp, operands, values[0], results[0]))
+        for name in self.widened:  # where a library's int64 has only 32 bits, the upper half of uint32 turns negative
+            results = (*results, faults.report(xp, operands[name] < 0, operands[name]))
+        return results
 
     def write(self, xp: Maths, slot: int, y: Array) -> Array:
         target, kind = self.call.outputs[slot].encoding, xp.adapter.type_name(y)
@@ -54,6 +60,10 @@ class Formula(Kernel):
             estimate = xp.div(xp.cast(value, "float32"), xp.decode(xp.ones_like(result), self.call.to))
             bad = (estimate >= 2.0**31) | (estimate < -(2.0**31))
         return faults.report(xp, bad, xp.encode(xp.log2(xp.clip(abs(estimate), 1.0, 2.0**63)), INT32))
+
+
+def _unsigned_too_wide(wrapped: int) -> str:
+    return f"a uint32 operand holds {wrapped + 2**32}, expected under 2^31 to be an int64 without JAX's 64-bit mode"
 
 
 def _too_wide(power: int) -> str:

@@ -3,21 +3,17 @@
 import dataclasses
 import functools
 import inspect
-import math
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast, dataclass_transform
 
-import numpy as np
-
-from refops.arrays import backends
 from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import RefopsError, blame, expect, refusal
-from refops.ops.core import fields, rules
+from refops.ops.core import fields, moved_scales, rules
 from refops.ops.core.maths import Maths
 from refops.ops.core.rules import CONTROLS, Encodings, Rule
-from refops.storage import FLOAT32, INT32, Encoding, Tensor, TensorInfo, codec
+from refops.storage import FLOAT32, INT32, Encoding, Tensor, TensorInfo
 from refops.storage.encoding import as_encoding
 
 
@@ -214,6 +210,14 @@ class Call:
 
     def as_computed(self) -> "Call":
         """The call with the encodings that the computation goes by."""
+        if _moved(self.op, self.inputs) != tuple(y.encoding for y in self.outputs):
+            return self.as_viewed()
+        codes = rules.codes_of(self.to)  # the scales have moved already
+        inputs, outputs = (tuple(TensorInfo(x.shape, codes) for x in side) for side in (self.inputs, self.outputs))
+        return replace(self, inputs=inputs, outputs=outputs)
+
+    def as_viewed(self) -> "Call":
+        """The call on what the operator takes its operands to mean, which for some is their codes."""
         view = self.op.rule.view
         if view is None:
             return self
@@ -275,27 +279,14 @@ def _default_encodings(op: Operator, operands: Mapping[str, TensorInfo], shapes:
     rule = op.rule
     if rule.default is None:
         raise refusal("to", "missing", rule.gives.expected)
-    if rule.rearranges and len(operands) == 1:
-        (x,) = operands.values()
-        if x.encoding.axis is not None and all(map(math.prod, [x.shape, *shapes])):
-            return _with_moved_scales(op, x)
+    if moved := _moved(op, tuple(operands.values())):
+        return tuple(encoding or FLOAT32 for encoding in moved)
     default = rule.default(_data(operands))
     if isinstance(default, tuple):
         return default
     return tuple(INT32 if slot in rule.positions else default for slot in range(len(shapes)))
 
 
-def _with_moved_scales(op: Operator, x: TensorInfo) -> Encodings:
-    """Move the scales as the values will move, and see whether they still follow one axis."""
-    ones = np.ones(x.shape, x.dtype)
-    scales = codec.decode(backends.HOST, ones, Encoding("int32", x.encoding.scale, axis=x.encoding.axis))
-    moved = op.kernel(Maths(backends.HOST), scales)
-    return tuple(_along_one_axis(y, x.encoding) for y in (moved if isinstance(moved, tuple) else [moved]))
-
-
-def _along_one_axis(scales: Array, like: Encoding) -> Encoding:
-    for axis in sorted(range(scales.ndim), key=lambda i: i != like.axis):
-        rows = np.moveaxis(scales, axis, 0).reshape(scales.shape[axis], -1)
-        if np.all(rows == rows[:, :1]) and rows.all():
-            return Encoding(like.dtype, rows[:, 0], like.offset, axis)
-    return FLOAT32
+def _moved(op: Operator, inputs: tuple[TensorInfo, ...]) -> tuple[Encoding | None, ...]:
+    """What becomes of scales for an axis or for blocks, if the operator moves them with the codes."""
+    return moved_scales.follow(op, inputs) if op.rule.rearranges and moved_scales.can_move(inputs) else ()

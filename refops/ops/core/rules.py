@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from refops.ops.core.fields import Condition
-from refops.storage import BOOL, FLOAT32, INT64, Encoding
+from refops.storage import BOOL, FLOAT32, INT32, INT64, Encoding
 
 Encodings: TypeAlias = tuple[Encoding, ...]
 Operands: TypeAlias = Mapping[str, Encoding]
 
 ANYTHING = Condition("any type", lambda encoding: True)
 NUMBERS = Condition("a number type", lambda encoding: encoding != BOOL)
-INTEGERS = Condition("int32 or int64", lambda encoding: encoding.is_integer)
+INTEGERS = Condition("plain integers", lambda encoding: encoding.is_integer)
 BOOLS = Condition("bool", lambda encoding: encoding == BOOL)
 
 CONTROLS = {"indices": INTEGERS, "condition": BOOLS}
@@ -49,19 +49,30 @@ def _shared(data: Operands, to: Encoding) -> Encoding:
 
 def _integers_or_float(data: Operands, to: Encoding) -> Encoding:
     shared = _shared(data, to)
-    return shared if shared.is_integer and to.is_integer else FLOAT32
+    if not (shared.is_integer and to.is_integer):
+        return FLOAT32
+    return INT32 if shared.format.bits < 32 else shared  # a short integer wraps once, as it is stored
+
+
+def _has_ordered_codes(encoding: Encoding) -> bool:
+    return encoding.format.kind != "small float"
+
+
+def _shared_in_order(data: Operands, to: Encoding) -> Encoding:
+    shared = _shared(data, to)
+    return shared if _has_ordered_codes(shared) else FLOAT32
 
 
 def _codes_if_unchanged(data: Operands, to: Encoding) -> Encoding:
     unchanged = holding([*data.values(), to]) == to
-    return to if unchanged and not to.is_float else _integers_or_float(data, to)
+    return to if unchanged and not to.is_float and _has_ordered_codes(to) else _integers_or_float(data, to)
 
 
 def _in_order(data: Operands, to: Encoding) -> Encoding:
     """Codes have the order of their values, unless they are too wide for float32 to tell those apart."""
     shared = holding(data.values())
     is_wide = shared.is_quantized and shared.storage in ("int32", "int64")
-    return FLOAT32 if shared.is_float or shared == BOOL or is_wide else shared
+    return FLOAT32 if shared.is_float or shared == BOOL or is_wide or not _has_ordered_codes(shared) else shared
 
 
 @dataclass(frozen=True)
@@ -90,9 +101,9 @@ EXACT = Rule(default=_integers_or_like_first, domain=_integers_or_float)
 """The same, but plain integers in and out stay integers."""
 CLAMPS = replace(EXACT, domain=_codes_if_unchanged)
 """The same, but on the codes where the encoding stays, as encoding keeps the order of values."""
-SELECTS = Rule(ANYTHING, ANYTHING, default=lambda data: holding(data.values()), domain=_shared, moves=True)
+SELECTS = Rule(ANYTHING, ANYTHING, default=lambda data: holding(data.values()), domain=_shared_in_order, moves=True)
 """Picks among its operands' values, as a maximum does."""
-MOVES = replace(SELECTS, rearranges=True)
+MOVES = replace(SELECTS, domain=_shared, rearranges=True)
 """Puts its operands' values in other places."""
 JOINS = replace(MOVES, domain=lambda data, to: holding([to]))
 """The same, but values meet in the output's encoding, so that those which have it already stay as stored."""

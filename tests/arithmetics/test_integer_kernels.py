@@ -9,57 +9,13 @@ from hypothesis import strategies as st
 
 import refops
 from refops import Encoding, QTensor
-from tests.support.drawing import Draw
-from tests.support.runtimes import RUNTIMES
-from tests.support.tensors import assert_same, host, random
+from tests.arithmetics.layers import GATES, S8, S16, U8, Layer, every_code, window
+from tests.support.tensors import random
 from tests.support.tflite_files import Model, one_layer
 
-S8, U8, S16 = "qasymm_s8", "qasymm_u8", "qsymm_s16"
-GATES = ("input", "forget", "cell", "output")
-
-
-class Layer(Draw):
-    def __init__(self, data, runtime, *types):
-        self.runtime, self.micro = runtime, runtime == "tflite-micro"
-        super().__init__(data, [name for name in types or (S8, U8, S16) if name != U8 or not self.micro])
-
-    def weighted(self, x_shape, shape, axis, terms):
-        """x, weights, bias and the output's encoding. Small codes go with multipliers above 1."""
-        most = self.one_of(None, None, 2)
-        x, per_axis = self.tensor(*x_shape, most=most), self.type != U8 and self.one_of(True, False)
-        scales = np.float32([self.scale(0.01) for _ in range(shape[axis])])
-        encoding = Encoding("qsymm_s8", scales, axis=axis) if per_axis else Encoding("qsymm_s8", scales[0])
-        weights = self.tensor(*shape, encoding=self.encoding(1) if self.type == U8 else encoding, most=most or 127)
-        scale = np.float32(x.encoding.scale) * np.float32(weights.encoding.scale)
-        reach = float(scale.mean()) * math.sqrt(terms) * (1 if most else 6000) * (256 if self.type == S16 else 1)
-        dtype = self.one_of("int64", "int64", "int32") if self.type == S16 else "int32"
-        bias = self.tensor(
-            shape[axis], encoding=Encoding(dtype, scale, axis=0 if per_axis else None), most=most or 9000
-        )
-        options = {"fusedActivationFunction": self.one_of(0, 0, 1, 2, 3)}
-        if self.type == S16:
-            options["quantizedBiasType"] = {"int32": 2, "int64": 4}[dtype]
-        absent = self.type != U8 and self.one_of(False, False, False, True)
-        return x, weights, None if absent else bias, self.encoding(reach * (16 if most else 1)), options
-
-    def check(self, model):
-        network = refops.load_tflite(bytes(model))
-        if self.micro:
-            model.declare_shapes(network)
-        expected = RUNTIMES[self.runtime](bytes(model))(*model.values)
-        assert_same(host(network(*model.values, arithmetic=self.runtime)), expected)
-        if self.size(0, 7) == 0:  # compiling takes far longer than the rest
-            assert_same(host(network.compile("jax", self.runtime)(*model.values)), expected)
-
-
-def window(draw, dilation=True):
-    options = {"padding": draw.size(0, 1), "strideH": draw.size(1, 3), "strideW": draw.size(1, 2)}
-    return options | ({"dilationHFactor": draw.size(1, 2), "dilationWFactor": draw.size(1, 2)} if dilation else {})
-
-
 @given(data=st.data())
-def test_convolution(runtime, data):
-    draw = Layer(data, runtime)
+def test_convolution(release, data):
+    draw = Layer(data, release)
     shape = (draw.size(1, 9), draw.size(1, 3), draw.size(1, 4), draw.one_of(1, 3, 16, 130))
     x, weights, bias, to, options = draw.weighted((2, 9, 8, shape[3]), shape, 0, math.prod(shape[1:]))
     assume(bias is not None or draw.micro)
@@ -67,8 +23,8 @@ def test_convolution(runtime, data):
 
 
 @given(data=st.data())
-def test_depthwise_convolution(runtime, data):
-    draw = Layer(data, runtime)
+def test_depthwise_convolution(release, data):
+    draw = Layer(data, release)
     channels, multiplier = draw.size(1, 5), draw.size(1, 3)
     shape = (1, draw.size(1, 3), draw.size(1, 4), channels * multiplier)
     x, weights, bias, to, options = draw.weighted((2, 9, 8, channels), shape, 3, shape[1] * shape[2])
@@ -78,8 +34,8 @@ def test_depthwise_convolution(runtime, data):
 
 
 @given(data=st.data())
-def test_transposed_convolution(runtime, data):
-    draw = Layer(data, runtime)
+def test_transposed_convolution(release, data):
+    draw = Layer(data, release)
     shape = (draw.size(1, 6), draw.size(1, 4), draw.size(1, 3), draw.one_of(1, 5, 200))
     x, weights, bias, to, options = draw.weighted((2, 4, 5, shape[3]), shape, 0, shape[3] * 2)
     assume(options.get("quantizedBiasType", 4) == 4 or not draw.micro)
@@ -93,26 +49,26 @@ def test_transposed_convolution(runtime, data):
 
 
 @given(data=st.data())
-def test_fully_connected(runtime, data):
-    draw = Layer(data, runtime)
+def test_fully_connected(release, data):
+    draw = Layer(data, release)
     shape = (draw.size(2, 40), draw.one_of(1, 7, 64, 1500))
     x, weights, bias, to, options = draw.weighted((50, shape[1]), shape, 0, shape[1])
     draw.check(one_layer("FULLY_CONNECTED", [x], [weights, bias], to, **options))
 
 
-def test_sums_beyond_float32(runtime):
+def test_sums_beyond_float32(release):
     x = QTensor(np.full((1, 4001), 127, np.int8), Encoding(S8, 1.0, -128))
     weights = QTensor(np.full((8, 4001), 127, np.int8), Encoding("qsymm_s8", 1.0))
     bias = QTensor(np.arange(8, dtype=np.int32) - 255 * 127 * 4001, Encoding("int32", 1.0))
-    y = refops.ops.FullyConnected(transpose_weights=True)(x, weights, bias, to=Encoding(S8, 1.0), arithmetic=runtime)
+    y = refops.ops.FullyConnected(transpose_weights=True)(x, weights, bias, to=Encoding(S8, 1.0), arithmetic=release.name)
     assert y.data.tolist() == [list(range(8))]
 
 
 @pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "BATCH_MATMUL"])
 @given(data=st.data())
-def test_every_bit_of_the_multiplier(runtime, kind, data):
+def test_every_bit_of_the_multiplier(release, kind, data):
     """A sum of some 30 bits that crosses a tie, one unit at a time."""
-    draw = Layer(data, runtime, S8, *[U8] * (kind != "BATCH_MATMUL"))
+    draw = Layer(data, release, S8, *[U8] * (kind != "BATCH_MATMUL"))
     x, w = (Encoding(draw.type, draw.scale(0.01), 128 * (draw.type == U8)) for _ in "xw")
     to = Encoding(draw.type, x.scale * w.scale * draw.scale(2**22, 1), x.offset)
     tie = round(100.5 * to.scale / (x.scale * w.scale))
@@ -132,8 +88,8 @@ def test_every_bit_of_the_multiplier(runtime, kind, data):
 
 
 @given(data=st.data())
-def test_batch_matmul(runtime, data):
-    draw = Layer(data, runtime, S8, S16)
+def test_batch_matmul(release, data):
+    draw = Layer(data, release, S8, S16)
     inner, flip_x, flip_y = draw.one_of(1, 9, 600), draw.one_of(False, True), draw.one_of(False, True)
     most = draw.one_of(None, 3)
     x = draw.tensor(2, 1, *(5, inner)[:: -1 if flip_x else 1], most=most)
@@ -144,9 +100,9 @@ def test_batch_matmul(runtime, data):
 
 @pytest.mark.parametrize("kind", ["ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "PRELU"])
 @given(data=st.data())
-def test_two_operands(runtime, kind, data):
-    without = {"SQUARED_DIFFERENCE": (S8, S16) if runtime == "tflite-micro" else (S8,)}
-    draw = Layer(data, runtime, *without.get(kind, ()))
+def test_two_operands(release, kind, data):
+    without = {"SQUARED_DIFFERENCE": (S8, S16) if release.micro else (S8,)}
+    draw = Layer(data, release, *without.get(kind, ()))
     most = draw.one_of(None, None, 9)
     x, shape = draw.tensor(2, 9, 11, 13, most=most), draw.one_of((2, 9, 11, 13), (13,), (9, 1, 1))
     y = draw.tensor(
@@ -161,26 +117,24 @@ def test_two_operands(runtime, kind, data):
 
 @pytest.mark.parametrize("kind", ["ADD", "SUB"])
 @pytest.mark.parametrize("powers", [(-9, -12), (-11, -9), (-9, -9)])
-def test_sixteen_bits_in_powers_of_two(runtime, kind, powers):
+def test_sixteen_bits_in_powers_of_two(release, kind, powers):
     x, y = (random((300,), Encoding(S16, 2.0**power), seed) for seed, power in enumerate(powers))
     model = one_layer(kind, [x, y], [], Encoding(S16, 2**-9), potScaleInt16=True)
-    network = refops.load_tflite(bytes(model))
-    model.declare_shapes(network)
-    assert_same(host(network(x, y, arithmetic=runtime)), RUNTIMES[runtime](bytes(model))(*model.values))
+    release.check(model)
 
 
 @pytest.mark.parametrize("kind", ["EQUAL", "GREATER", "LESS_EQUAL"])
 @given(data=st.data())
-def test_comparison(runtime, kind, data):
-    draw = Layer(data, runtime, S8, U8)
+def test_comparison(release, kind, data):
+    draw = Layer(data, release, S8, U8)
     x, y = (draw.tensor(900, most=12, encoding=draw.encoding(0.4)) for _ in "xy")
     draw.check(one_layer(kind, [x, y], [], "bool"))
 
 
 @pytest.mark.parametrize("kind", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
 @given(data=st.data())
-def test_pooling(runtime, kind, data):
-    draw = Layer(data, runtime)
+def test_pooling(release, kind, data):
+    draw = Layer(data, release)
     x = draw.tensor(2, 9, 10, 5)
     options = {
         "filterHeight": draw.size(1, 9),
@@ -192,16 +146,16 @@ def test_pooling(runtime, kind, data):
 
 @pytest.mark.parametrize("kind", ["MEAN", "SUM"])
 @given(data=st.data())
-def test_reduction(runtime, kind, data):
-    draw = Layer(data, runtime)
+def test_reduction(release, kind, data):
+    draw = Layer(data, release)
     x, axes = draw.tensor(3, 7, draw.size(1, 9), 33), draw.one_of([1, 2], [-1], [0, 2], [2], [0, 1, 2, 3])
     to = draw.one_of(x.encoding, draw.encoding(), draw.encoding(30))
     draw.check(one_layer(kind, [x], [axes], to, keepDims=draw.one_of(False, True)))
 
 
 @given(data=st.data())
-def test_softmax(runtime, data):
-    draw = Layer(data, runtime)
+def test_softmax(release, data):
+    draw = Layer(data, release)
     x = draw.tensor(40, draw.one_of(1, 2, 10, 333), encoding=draw.encoding(8, spread=4))
     outputs = {S8: [(S8, 2**-8, -128), (S16, 2**-16, -32768)], U8: [(U8, 2**-8, 0)], S16: [(S16, 2**-15, 0)]}
     to = Encoding(*draw.one_of(*outputs[draw.type]))
@@ -216,22 +170,17 @@ def test_softmax(runtime, data):
         (S16, Encoding(S16, 2**-15), [60000, 70000, 140000]),
     ],
 )
-def test_softmax_of_many_equal_logits(runtime, source, to, lengths):
+def test_softmax_of_many_equal_logits(release, source, to, lengths):
     for length in lengths:
         x = Encoding(source, 0.001).encode(np.zeros((1, length)))
-        y = refops.ops.Softmax()(x, to=to, arithmetic=runtime)
+        y = refops.ops.Softmax()(x, to=to, arithmetic=release.name)
         assert set(y.data.flat) == {round(1 / length / to.scale) + to.offset}
-
-
-def every_code(encoding):
-    low, high = encoding.code_range
-    return QTensor(np.arange(low, high + 1).astype(encoding.storage), encoding)
 
 
 @pytest.mark.parametrize("kind", ["LOGISTIC", "TANH"])
 @given(data=st.data())
-def test_sigmoids(runtime, kind, data):
-    draw = Layer(data, runtime)
+def test_sigmoids(release, kind, data):
+    draw = Layer(data, release)
     eight_bits = (2**-8, -128) if kind == "LOGISTIC" else (2**-7, 0)
     to = (
         Encoding(S16, 2**-15)
@@ -244,8 +193,8 @@ def test_sigmoids(runtime, kind, data):
 
 @pytest.mark.parametrize("kind", ["RELU", "RELU6", "LEAKY_RELU", "HARD_SWISH"])
 @given(data=st.data())
-def test_relu_family(runtime, kind, data):
-    draw = Layer(data, runtime, *(S8, U8) * (kind == "HARD_SWISH"))
+def test_relu_family(release, kind, data):
+    draw = Layer(data, release, *(S8, U8) * (kind == "HARD_SWISH"))
     x = every_code(draw.encoding(6, spread=4 if kind == "HARD_SWISH" else 2))
     to = draw.one_of(draw.encoding(6), x.encoding)
     options = {"alpha": draw.one_of(0.2, 0.01, 1.5, -0.25)} if kind == "LEAKY_RELU" else {}
@@ -253,22 +202,22 @@ def test_relu_family(runtime, kind, data):
 
 
 @given(data=st.data())
-def test_argmax(runtime, data):
-    draw = Layer(data, runtime, S8, U8)
+def test_argmax(release, data):
+    draw = Layer(data, release, S8, U8)
     x = draw.tensor(5, 6, 70, most=draw.one_of(None, 2))
     draw.check(one_layer(draw.one_of("ARG_MAX", "ARG_MIN"), [x], [[draw.size(0, 2)]], "int32", outputType=2))
 
 
 @given(data=st.data())
-def test_l2_normalization(runtime, data):
-    draw = Layer(data, runtime, S8, U8)
+def test_l2_normalization(release, data):
+    draw = Layer(data, release, S8, U8)
     x = draw.tensor(2, 3, 9, draw.one_of(1, 2, 17, 3000), most=draw.one_of(None, 1, 20))
     draw.check(one_layer("L2_NORMALIZATION", [x], [], Encoding(draw.type, 2**-7, 128 * (draw.type == U8))))
 
 
 @given(data=st.data())
-def test_quantize_and_dequantize(runtime, data):
-    draw = Layer(data, runtime)
+def test_quantize_and_dequantize(release, data):
+    draw = Layer(data, release)
     encoding = draw.encoding()
     halves = np.float32(encoding.scale) * np.arange(-400, 400, dtype=np.float32) / 2
     draw.check(one_layer("QUANTIZE", [halves], [], encoding))
@@ -277,15 +226,15 @@ def test_quantize_and_dequantize(runtime, data):
 
 @pytest.mark.parametrize("types", [(S8, S8), (S8, U8), (U8, S8), (S16, S8), (S8, S16), (S16, S16)])
 @given(data=st.data())
-def test_requantize(runtime, types, data):
-    draw = Layer(data, runtime)
+def test_requantize(release, types, data):
+    draw = Layer(data, release)
     source, target = (draw.encoding(dtype=dtype) for dtype in types)
     draw.check(one_layer("QUANTIZE", [every_code(source)], [], target))
 
 
 @given(data=st.data())
-def test_concatenation(runtime, data):
-    draw = Layer(data, runtime)
+def test_concatenation(release, data):
+    draw = Layer(data, release)
     to = draw.encoding()
     parts = [draw.tensor(90, n, encoding=None if draw.type == U8 and n else to) for n in (3, 1, 8)]
     draw.check(one_layer("CONCATENATION", parts, [], to, axis=-1))
@@ -293,8 +242,8 @@ def test_concatenation(runtime, data):
 
 @pytest.mark.parametrize("kind", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
 @given(data=st.data())
-def test_resize(runtime, kind, data):
-    draw = Layer(data, runtime, *[S8] * (runtime == "tflite-micro" and kind == "RESIZE_BILINEAR"))
+def test_resize(release, kind, data):
+    draw = Layer(data, release, *[S8] * (release.micro and kind == "RESIZE_BILINEAR"))
     # Enlarging by much more makes the runtimes' rounded ratio read past the input.
     x, size = draw.tensor(2, draw.size(1, 12), draw.size(1, 33), 5), [draw.size(1, 40), draw.size(1, 44)]
     options = draw.one_of({}, {"alignCorners": True}, {"halfPixelCenters": True})
@@ -302,8 +251,8 @@ def test_resize(runtime, kind, data):
 
 
 @given(data=st.data())
-def test_sequence_lstm(runtime, data):
-    draw = Layer(data, runtime, *((S8, S16) if runtime == "tflite-micro" else (S8,)))
+def test_sequence_lstm(release, data):
+    draw = Layer(data, release, *((S8, S16) if release.micro else (S8,)))
     coupled, peephole, projection, norm = (not draw.micro and draw.one_of(False, True) for _ in range(4))
     time_major, units, model = draw.one_of(False, True), draw.one_of(4, 19), Model()
     outputs = units + 2 if projection and not peephole else units

@@ -1,0 +1,14 @@
+import pytest
+
+from tests.arithmetics.layers import Release
+from tests.conftest import require_runtime
+from tests.support.earlier import RUNTIME_OF
+
+
+def _release(request):
+    require_runtime(RUNTIME_OF.get(request.param, request.param))
+    return Release(request.param, request.getfixturevalue("earlier_runtimes") if request.param in RUNTIME_OF else None)
+
+
+release = pytest.fixture(_release, scope="session", params=["litert", "tflite-micro"], name="release")
+litert = pytest.fixture(_release, scope="session", params=["litert"], name="litert")

@@ -185,9 +185,11 @@ class Lstm(_Recurrent):
     Input weights are (units, inputs), recurrent ones (units, outputs) and the projection (outputs, units).
     Always needed: the forget, cell and output gates' weights and biases. Without the input gate's, i = 1 − f.
     The peepholes (cell_to_*), the projection and the layer normalization (*_norm) are optional groups.
+    `asymmetric_inputs` is as in FullyConnected.
     """
 
     activation: Literal["none", "relu", "relu6", "tanh", "sigmoid"] = "tanh"
+    asymmetric_inputs: bool = False
 
 
 class UnidirectionalSequenceLstm(Lstm):

@@ -28,9 +28,14 @@ def with_bias(y: Array, bias: Array | None) -> Array:
 
 
 class FullyConnected(Operator):
-    """x·W + bias, with x flattened to (x.shape[0], K). Weights are (K, O), or (O, K) with `transpose_weights`."""
+    """x·W + bias, with x flattened to (x.shape[0], K). Weights are (K, O), or (O, K) with `transpose_weights`.
+
+    `asymmetric_inputs` is TFLite's asymmetric_quantize_inputs. It matters only for quantized weights under a float x
+    in LiteRT's arithmetics, which then give x an offset as they quantize it.
+    """
 
     transpose_weights: bool = False
+    asymmetric_inputs: bool = False
 
     @property
     def rule(self) -> Rule:
@@ -60,6 +65,7 @@ class BatchMatMul(Operator):
 
     The matrix axes are the last two, or the two before the last in NHWC and NDHWC.
     The adjoint is the adjugate, the transposed matrix of cofactors; it is not a conjugate transpose.
+    `asymmetric_inputs` is as in FullyConnected.
     """
 
     transpose_x: bool = False
@@ -68,6 +74,7 @@ class BatchMatMul(Operator):
     adjoint_y: bool = False
     layout_x: _Layout = "NCHW"
     layout_y: _Layout = "NCHW"
+    asymmetric_inputs: bool = False
 
     def validate(self) -> None:
         for name in "xy":

@@ -13,6 +13,7 @@ from tests.arithmetics.layers import GATES, S8, S16, U8, Layer, every_code, wind
 from tests.support.tensors import random
 from tests.support.tflite_files import Model, one_layer
 
+
 @given(data=st.data())
 def test_convolution(release, data):
     draw = Layer(data, release)
@@ -60,7 +61,9 @@ def test_sums_beyond_float32(release):
     x = QTensor(np.full((1, 4001), 127, np.int8), Encoding(S8, 1.0, -128))
     weights = QTensor(np.full((8, 4001), 127, np.int8), Encoding("qsymm_s8", 1.0))
     bias = QTensor(np.arange(8, dtype=np.int32) - 255 * 127 * 4001, Encoding("int32", 1.0))
-    y = refops.ops.FullyConnected(transpose_weights=True)(x, weights, bias, to=Encoding(S8, 1.0), arithmetic=release.name)
+    y = refops.ops.FullyConnected(transpose_weights=True)(
+        x, weights, bias, to=Encoding(S8, 1.0), arithmetic=release.name
+    )
     assert y.data.tolist() == [list(range(8))]
 
 

@@ -57,6 +57,10 @@ class Model:
         value = np.array(value, np.int32) if isinstance(value, list | tuple | int) else value
         buffer = schema.BufferT()
         buffer.data = np.frombuffer(stored(value).tobytes(), np.uint8)
+        if (bits := encoding_of(value).format.bits) in (2, 4):
+            each_bit = np.unpackbits(buffer.data[:, None], axis=1, count=bits, bitorder="little")
+            buffer.data = np.packbits(each_bit, bitorder="little")
+            fields = {"type": getattr(schema.TensorType, f"INT{bits}"), **fields}
         self.file.buffers.append(buffer)
         return self.tensor(encoding_of(value), value.shape, buffer=len(self.file.buffers) - 1, **fields)
 

@@ -2,7 +2,7 @@
 
 from refops import ops
 from refops.arithmetics.accumulator import Accumulator
-from refops.arithmetics.kernels import activation, elementwise, lstm
+from refops.arithmetics.kernels import activation, dynamic_range, elementwise, lstm
 from refops.arithmetics.rescale import Rescale
 from refops.arithmetics.runtimes.tflite import TFLITE, accumulator_of_wide_sums, rescale_of_wide_sums
 from refops.ops.core.operator import Call
@@ -23,7 +23,13 @@ LITERT = TFLITE.replace(
     accumulator=Accumulator(32, exceptions=_accumulator),
     kernels={
         ops.Activation: activation.FloatSigmoid,
+        ops.BatchMatMul: dynamic_range.DynamicProduct,
+        ops.Convolution2d: dynamic_range.DynamicConvolution,
+        ops.DepthwiseConvolution2d: dynamic_range.DynamicProduct,
         ops.ElementwiseBinary: (elementwise.ShiftAndAdd, elementwise.ByteSquaredDifference),
-        ops.UnidirectionalSequenceLstm: lstm.FixedPointLstm,
+        ops.FullyConnected: dynamic_range.DynamicProduct,
+        ops.Lstm: dynamic_range.DynamicLstm,
+        ops.TransposeConvolution2d: dynamic_range.DynamicConvolution,
+        ops.UnidirectionalSequenceLstm: (dynamic_range.DynamicLstm, lstm.FixedPointLstm),
     },
 )

@@ -36,7 +36,11 @@ _FIXED: dict[str, ops.Operator] = {
     "TANH": ops.Activation(function="tanh"),
 }
 _FROM_OPTIONS: dict[str, Callable[[Callable[..., Any]], ops.Operator]] = {
-    "BATCH_MATMUL": lambda get: ops.BatchMatMul(transpose_x=get("AdjX", False), transpose_y=get("AdjY", False)),
+    "BATCH_MATMUL": lambda get: ops.BatchMatMul(
+        transpose_x=get("AdjX", False),
+        transpose_y=get("AdjY", False),
+        asymmetric_inputs=get("AsymmetricQuantizeInputs", False),
+    ),
     "CONCATENATION": lambda get: ops.Concat(axis=get("Axis", 0)),
     "DEPTH_TO_SPACE": lambda get: ops.DepthToSpace(block_size=get("BlockSize"), layout="NHWC"),
     "GATHER": lambda get: ops.Gather(axis=get("Axis", 0)),

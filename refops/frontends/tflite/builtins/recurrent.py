@@ -31,6 +31,7 @@ def _lstm(node: Node) -> None:
     expect(activation, "the activation", get("FusedActivationFunction"), "NONE, RELU, RELU6 or TANH")
     op = ops.UnidirectionalSequenceLstm(
         activation=activation,
+        asymmetric_inputs=get("AsymmetricQuantizeInputs", False),
         cell_clip=get("CellClip", 0.0),
         projection_clip=get("ProjClip", 0.0),
         time_major=get("TimeMajor", False),

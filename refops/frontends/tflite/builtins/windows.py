@@ -106,7 +106,9 @@ def _fully_connected(node: Node) -> None:
     bias = node.bias(2, x, weights)
     shape = x.shape
     outputs, inputs = node.shape(1, 2)
-    op = ops.FullyConnected(transpose_weights=True)
+    op = ops.FullyConnected(
+        transpose_weights=True, asymmetric_inputs=node.options.get("AsymmetricQuantizeInputs", False)
+    )
     if len(shape) < 2 or math.prod(shape[1:]) != inputs:
         x = node.reshaped(x, (-1, inputs))
     if node.options.get("KeepNumDims") and len(shape) != 2:

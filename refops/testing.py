@@ -49,5 +49,5 @@ def _problem(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
         return None
     else:
         problem = str(Difference.between(got, wanted))
-    cause = next(causes.from_values(got, wanted, tolerance), None)
+    cause = causes.explain(causes.Evidence(np.ravel(got), wanted, tolerance))
     return f"{problem}\nCause: {cause}" if cause else problem

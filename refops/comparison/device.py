@@ -1,27 +1,39 @@
 """A device's dumped tensors against the reference."""
 
+import collections
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refops import ops, text
+from refops.arithmetics import Arithmetic, ArithmeticLike
 from refops.arrays.pieces import release
+from refops.comparison import fitting
 from refops.comparison.difference import Difference, percent
-from refops.comparison.dump import Dump, sample_arrays
+from refops.comparison.dump import Dump, Run
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
 from refops.comparison.report import Report, numbers
 from refops.comparison.tolerance import Tolerance
-from refops.comparison.verdict import Run, TensorComparison
-from refops.errors import expect
+from refops.comparison.verdict import TensorComparison
+from refops.errors import RefopsError
 from refops.network import Network
-from refops.network.network import part as part_of
 from refops.storage import Tensor
 from refops.storage.tensor import stored_values
 
 _MOST_NAMES = 3
+_MOST_RIVALS = 3
+
+
+class Limits(NamedTuple):
+    """A tolerance that the user gives."""
+
+    steps: int | None = None
+    rtol: float | None = None
+    atol: float | None = None
 
 
 @dataclass(repr=False)
@@ -31,15 +43,11 @@ class Comparison(Report):
     title = "Device against reference"
     headings = (">#", ">index", "operator", ">total", ">largest", ">own", ">largest", "verdict", "tensor")
 
-    _run: Run
+    arithmetic: Arithmetic
     tensors: dict[str, TensorComparison]
     """By name, in the order in which they are computed."""
-    unmatched: tuple[str, ...]
-    """The dump's entries that name no tensor."""
-
-    @property
-    def arithmetic(self) -> str:
-        return self._run.arithmetic
+    _run: Run
+    _limits: Limits
 
     def __repr__(self) -> str:
         return f"<Comparison of {len(self.tensors)} tensors, first_mismatch={self.first_mismatch!r}>"
@@ -52,6 +60,24 @@ class Comparison(Report):
     def first_mismatch(self) -> str | None:
         """The name of the first tensor whose own error passes the tolerance."""
         return next((x.name for x in self.mismatches), None)
+
+    @property
+    def unmatched(self) -> tuple[str, ...]:
+        """The dump's entries that name no tensor."""
+        return self._run.dump.unmatched
+
+    @functools.cached_property
+    def better(self) -> "Comparison | None":
+        """The same dump in another arithmetic, if one leaves fewer mismatches."""
+        found = (cause for x in self.mismatches if x.cause for cause in (x.cause, *x.cause.also))
+        rivals = collections.Counter(other for cause in found for other in cause.arithmetics)
+        best = self
+        for other, explained in rivals.most_common(_MOST_RIVALS):
+            if len(self.mismatches) - explained < len(best.mismatches):
+                rival = judged_strictly(self._run, other, self._limits)
+                if rival and len(rival.mismatches) < len(best.mismatches):
+                    best = rival
+        return None if best is self else best
 
     def rows(self) -> list[Sequence[object]]:
         def verdict(x: TensorComparison) -> str:
@@ -68,26 +94,60 @@ class Comparison(Report):
         ]
 
     def summary(self) -> list[str]:
-        return [*self._findings(), *self._tolerated(), *self._left_out()]
+        verdict = self._verdict(repr(self.arithmetic.name))
+        if self.better is None:
+            return [verdict, *self.first_findings(), *self.reservations()]
+        other = self._named(self.better.arithmetic)
+        return [
+            f"The dump is better explained by {other} arithmetic.",
+            self.better._verdict("that"),
+            *self.better.first_findings(),
+            *self.better._tolerated(),
+            f"{verdict} That is the one asked for, and the table's.",
+            *self._left_out(),
+        ]
 
-    def _findings(self) -> Iterator[str]:
+    def first_findings(self) -> Iterator[str]:
+        """The first mismatch, if there is one, in a few sentences."""
+        for x in self.mismatches[:1]:
+            yield f"First mismatch: {text.shortened(x.name, 100)} {self._place(x)}"
+            yield f"Own error: {x.own}"
+            yield f"Cause: {x.cause or 'none of the usual ones reproduces it'}"
+            if x.pattern and not x.cause:
+                yield f"Pattern: {x.pattern}"
+            if self._is_unplaced(x):
+                inner = [y for y in self.tensors.values() if y is not x and y.layers[-1:] and y.layers[-1] in x.layers]
+                if inner:
+                    yield f"The first values match as far as layer {inner[-1].layer}, so it likely lies after that."
+                else:
+                    yield "The dump has no tensor from within those layers. Dump some to find the one at fault."
+
+    def reservations(self) -> list[str]:
+        """What was tolerated, and what was not compared."""
+        return [*self._tolerated(), *self._left_out()]
+
+    def _verdict(self, name: str) -> str:
+        over = f", over {self._run.samples} samples" if self._run.samples > 1 else ""
         if not self.mismatches:
-            yield f"All {len(self.tensors)} dumped tensors match in {self.arithmetic!r} arithmetic."
-            return
-        x = self.mismatches[0]
-        yield f"Mismatches in {self.arithmetic!r} arithmetic: {len(self.mismatches)} of {len(self.tensors)} tensors."
-        yield f"First mismatch: {text.shortened(x.name, 100)} {self._place(x)}"
-        yield f"Own error: {x.own}"
-        yield f"Cause: {x.cause or 'none of the usual ones reproduces it'}"
-        if len(x.layers) > 1:
-            yield "The dump has no tensor from within those layers. Dump some to find the one at fault."
+            return f"All {len(self.tensors)} dumped tensors match in {name} arithmetic{over}."
+        return f"Mismatches in {name} arithmetic: {len(self.mismatches)} of {len(self.tensors)} tensors{over}."
+
+    def _named(self, other: Arithmetic) -> str:
+        if other.name != self.arithmetic.name:
+            return repr(other.name)
+        changed = other.rescale if other.rescale and other.rescale != self.arithmetic.rescale else other.accumulator
+        return f"{fitting.describe(changed)}, in otherwise {other.name!r}"
+
+    @staticmethod
+    def _is_unplaced(x: TensorComparison) -> bool:
+        return len(x.layers) > 1 and not (x.cause and x.cause.names_layer)
 
     def _place(self, x: TensorComparison) -> str:
         """Where a tensor's own error may come from."""
         index = "" if x.tensor.index is None else f", tensor {x.tensor.index}"
         if x.layer is None:
             return f"(an input){index}"
-        if len(x.layers) == 1:
+        if not self._is_unplaced(x):
             return f"(layer {x.layer}, {x.operator}){index}"
         first = [layer.name for layer in self._run.network.layers].index(x.layers[0])
         return f"(from any of {len(x.layers)} layers, between {first} and {x.layer}){index}"
@@ -100,15 +160,31 @@ class Comparison(Report):
             yield f"Differences were tolerated in {len(tolerated)} tensors in all."
 
     def _left_out(self) -> Iterator[str]:
+        partial = [x for x in self.tensors.values() if x.is_partial]
+        if len(partial) > _MOST_NAMES:
+            compared, size = sum(x.compared for x in partial), sum(x.tensor.info.size for x in partial)
+            each = " to ".join(map(str, sorted({end(x.compared for x in partial) for end in (min, max)})))
+            yield f"Only the first {each} values of {len(partial)} tensors were compared: {compared} of {size} in all."
+        else:
+            for x in partial:
+                name = text.shortened(x.name)
+                yield f"Only the first {x.compared} of {x.tensor.info.size} values of {name} were compared."
         if absent := [y.name for y in self._run.network.outputs if y.name not in self.tensors]:
             yield f"Outputs that the dump lacks, so not compared: {_some(absent)}"
         if self.unmatched:
             yield f"Not in the model, so not compared: {_some(self.unmatched)}"
 
     def charts(self) -> Iterator[Chart]:
+        if self.better:
+            yield from self.better._charts(f" in {self._named(self.better.arithmetic)} arithmetic", MOST_DETAILS)
+            yield from self._charts(f" in {self.arithmetic.name!r} arithmetic", 0)
+        else:
+            yield from self._charts("", MOST_DETAILS)
+
+    def _charts(self, setting: str, details: int) -> Iterator[Chart]:
         tensors = list(self.tensors.values())
         yield ByLayer(
-            heading="Error by layer",
+            heading=f"Error by layer{setting}",
             caption="Total error includes what a layer inherits. Own error does not.",
             label="elements that differ (%)",
             layers=[-1 if x.layer is None else x.layer for x in tensors],
@@ -117,18 +193,22 @@ class Comparison(Report):
             as_bars=True,
             mismatches=[i for i, x in enumerate(tensors) if not x.matches],
         )
-        for x in self.mismatches[:MOST_DETAILS]:
+        for x in self.mismatches[:details]:
             yield _detail(x, self._place(x))
 
     def as_dict(self) -> dict[str, Any]:
+        better = self.better and self.better._own_dict()
+        return self._own_dict() | {"samples": self._run.samples, "unmatched": self.unmatched, "better": better}
+
+    def _own_dict(self) -> dict[str, Any]:
         tensors = [
             {"name": x.name, "index": x.tensor.index, "layer": x.layer, "operator": x.operator, "matches": x.matches}
             | {kind: dataclasses.asdict(d) | {"share": d.share} for kind, d in (("total", x.total), ("own", x.own))}
-            | {"verdict": x.verdict, "layers": x.layers, "cause": x.cause and dataclasses.asdict(x.cause)}
+            | {"verdict": x.verdict, "layers": x.layers, "elements": x.tensor.info.size, "compared": x.compared}
+            | {"cause": x.cause and x.cause.as_dict(), "pattern": None if x.cause else x.pattern}
             for x in self.tensors.values()
         ]
-        head = {"arithmetic": self.arithmetic, "first_mismatch": self.first_mismatch, "unmatched": self.unmatched}
-        return head | {"tensors": tensors}
+        return {"arithmetic": self.arithmetic.name, "first_mismatch": self.first_mismatch, "tensors": tensors}
 
 
 def _some(names: Sequence[str]) -> str:
@@ -138,14 +218,14 @@ def _some(names: Sequence[str]) -> str:
 
 def _detail(x: TensorComparison, place: str) -> Detail:
     gaps = x.own_errors()
-    finite = np.nan_to_num(gaps, posinf=0, neginf=0)
+    finite = np.nan_to_num(np.ravel(gaps)[: x.compared], posinf=0, neginf=0)
     low, high = float(finite.min()), float(finite.max())
     in_steps = not x.tensor.encoding.is_float
     bins = np.arange(low - 1.5, high + 2) if in_steps and high - low < 600 else 61
     counts, edges = np.histogram(finite, bins)
     return Detail(
         heading=f"{text.shortened(x.name, 60)} {place}",
-        caption=f"{x.own}. Cause: {x.cause or 'not found'}.",
+        caption=f"{x.own}. " + (f"Cause: {x.cause}." if x.cause else f"No cause was found: {x.pattern}."),
         counts=counts,
         edges=edges,
         histogram_label="actual − expected (steps)" if in_steps else "actual − expected",
@@ -159,7 +239,7 @@ def compare(
     inputs: Sequence[Tensor],
     dump: Dump,
     *,
-    arithmetic: str = "armnn",
+    arithmetic: ArithmeticLike | None = None,
     steps: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -169,27 +249,37 @@ def compare(
     `inputs` has one tensor for each input, all with a leading axis of samples or none.
     The tolerance is the arithmetic's promise, unless `steps` (for integers) or `rtol` and `atol` (for floats) give one.
     """
-    expect(isinstance(network, Network), "network", type(network), "a Network")
-    arrays, has_samples = sample_arrays(network, inputs)
-    count = len(arrays[0]) if arrays else 1
-    given = {
-        x.name: np.array(data) if data.flags.writeable else data for x, data in zip(network.inputs, arrays, strict=True)
-    }
-    run = Run(network, arithmetic, given, dump.values, has_samples)
-    tensors = {}
+    chosen = network.arithmetic if arithmetic is None else Arithmetic.named(arithmetic)
+    return judged(Run.of(network, inputs, dump), chosen, Limits(steps, rtol, atol))
+
+
+def judged(run: Run, arithmetic: Arithmetic, limits: Limits) -> Comparison:
+    network, tensors = run.network, {}
     places = [(None, x) for x in network.inputs]
     for position, x in [*places, *((i, y) for i, layer in enumerate(network.layers) for y in layer.outputs)]:
-        if x.name in dump.values:
-            part = part_of(network, [x.name], dump.values)
+        if run.has(x.name):
+            part = run.part(x.name)
             # The index next to the right one is no nearer than any other.
             is_index = bool(part.layers) and isinstance(part.layers[-1].op, ops.ArgMinMax)
-            tolerance = Tolerance.promised(part.layers, x, arithmetic)
-            tolerance = tolerance.overridden(None if is_index else steps, rtol, atol, for_floats=x.encoding.is_float)
-            tensors[x.name] = TensorComparison(x, position, part, tolerance, run)
-    for sample in range(count):
-        references = network.trace(*(x[sample, ...] for x in arrays), names=tensors, arithmetic=arithmetic)
+            given = limits._replace(steps=None) if is_index else limits
+            tolerance = Tolerance.promised(part.layers, x, arithmetic).overridden(
+                *given, for_floats=x.encoding.is_float
+            )
+            tensors[x.name] = TensorComparison(x, position, part, tolerance, run, arithmetic)
+    for sample in range(run.samples):
+        references = network.trace(*(x[sample, ...] for x in run.inputs.values()), names=tensors, arithmetic=arithmetic)
         for name, tensor in tensors.items():
             tensor.add(sample, np.asarray(stored_values(references[name])), tensors)
-        for x in (*arrays, *dump.values.values()):
-            release(x)
-    return Comparison(run, tensors, dump.unmatched)
+        for data in (*run.inputs.values(), *run.dump.values.values()):
+            release(data)
+    return Comparison(arithmetic, tensors, run, limits)
+
+
+def judged_strictly(run: Run, arithmetic: Arithmetic, limits: Limits) -> Comparison | None:
+    """For choosing among arithmetics: one that allows a step anywhere would fit any dump. None if it refuses."""
+    if arithmetic.tolerance.steps and limits.steps is None:
+        limits = limits._replace(steps=0)
+    try:
+        return judged(run, arithmetic, limits)
+    except RefopsError:
+        return None

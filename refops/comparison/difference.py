@@ -36,13 +36,15 @@ class Difference:
 
     @classmethod
     def between(cls, actual: Array, expected: Array) -> Self:
+        """`actual` may be flat, and then may hold only the first values."""
+        shape, actual, expected = expected.shape, np.ravel(actual), np.ravel(expected)[: actual.size]
         differs = errors(actual, expected) != 0 if is_float(actual) else actual != expected
         count = int(np.count_nonzero(differs))
         if not count:
             return cls(actual.size)
-        index = tuple(map(int, np.unravel_index(np.argmax(differs), actual.shape)))
-        largest = abs(errors(actual, expected)).max().item()
-        return cls(actual.size, count, largest, index, actual[index].item(), expected[index].item())
+        first, largest = np.argmax(differs), abs(errors(actual, expected)).max().item()
+        index = tuple(map(int, np.unravel_index(first, shape)))
+        return cls(actual.size, count, largest, index, actual[first].item(), expected[first].item())
 
     @property
     def share(self) -> float:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from refops.arithmetics import Arithmetic
 from refops.arrays.adapter import Array
 from refops.comparison import operators
 from refops.comparison.difference import errors
@@ -22,12 +23,25 @@ _OF_TERMS = 2e-6  # a sum's error, as a share of its terms' magnitudes: enough f
 _TRIALS = 8
 
 
-def explains(part: Network, operands: Sequence[Array], gaps: Array, arithmetic: str) -> bool:
-    """Whether rounding in a network's layers can move its output by `gaps`, element by element."""
-    remaining = gaps != 0
+def allows(
+    tolerance: Tolerance,
+    part: Network,
+    operands: Sequence[Array],
+    actual: Array,
+    expected: Array,
+    arithmetic: Arithmetic,
+) -> bool:
+    """Whether each element of a network's output is near enough. `actual` is flat, and may hold only the first."""
+    expected = np.ravel(expected)[: actual.size]
+    if tolerance.covers(actual, expected):
+        return True
+    if not tolerance.drifts:
+        return False
+    gaps = abs(errors(actual, expected))
+    remaining = gaps > tolerance.bound(expected)
     with np.errstate(all="ignore"):
         for moved in _Trials(part, operands, arithmetic):
-            remaining = remaining & (gaps > moved)
+            remaining &= gaps > np.ravel(moved)[: actual.size]
             if not remaining.any():
                 return True
     return False
@@ -36,7 +50,7 @@ def explains(part: Network, operands: Sequence[Array], gaps: Array, arithmetic: 
 class _Trials:
     """Gives, for each run with other errors, how far each element of the output moved."""
 
-    def __init__(self, part: Network, operands: Sequence[Array], arithmetic: str) -> None:
+    def __init__(self, part: Network, operands: Sequence[Array], arithmetic: Arithmetic) -> None:
         self.part, self.arithmetic = part, arithmetic
         given = {x.name: wrap(data, x.encoding) for x, data in zip(part.inputs, operands, strict=True)}
         self.values = part.constants | given | part.trace(*operands, arithmetic=arithmetic)

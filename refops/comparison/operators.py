@@ -1,18 +1,23 @@
 """What a comparison knows about particular operators."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from refops import ops
+from refops.arithmetics import Arithmetic
+from refops.arithmetics.kernels.products import PRODUCTS
 from refops.arrays.adapter import Array
 from refops.network import Layer
+from refops.ops.core.window import Padding
 from refops.storage import FLOAT32, QTensor, Tensor
 
-_CONVOLUTIONS = (ops.Convolution2d, ops.DepthwiseConvolution2d, ops.Convolution3d, ops.TransposeConvolution2d)
-PRODUCTS = (*_CONVOLUTIONS, ops.FullyConnected, ops.BatchMatMul)
 _SUMS = (*PRODUCTS, ops.Mean, ops.Reduce, ops.Pooling2d, ops.Pooling3d, ops.Resize, ops.ScatterNd)
+_CONVOLUTIONS = (ops.Convolution2d, ops.DepthwiseConvolution2d, ops.Convolution3d, ops.TransposeConvolution2d)
+_PADDED = (*_CONVOLUTIONS, ops.Pooling2d, ops.Pooling3d, ops.Pad)
 _POINTWISE = (ops.Activation, ops.Prelu, ops.ElementwiseUnary, ops.ElementwiseBinary, ops.Cast, ops.Dequantize)
 _LIBM_OPERATORS = (ops.Softmax, ops.LogSoftmax, ops.Normalization, ops.Lstm, ops.QLstm, ops.DetectionPostProcess)
 _LIBM_FUNCTIONS = {"sigmoid", "tanh", "soft_relu", "elu", "gelu", "exp", "log", "sin", "power"}
@@ -26,24 +31,53 @@ def uses_libm(layer: Layer) -> bool:
     return isinstance(op, _LIBM_OPERATORS) or bool({_function(op), _function(layer.activation)} & _LIBM_FUNCTIONS)
 
 
-def is_exact(layer: Layer, arithmetic: str) -> bool:
+def is_exact(layer: Layer, arithmetic: Arithmetic) -> bool:
     """Whether the arithmetic promises this layer's very bytes."""
-    if uses_libm(layer) and arithmetic == "armnn":
+    promise, y = arithmetic.for_layer(layer.name).tolerance, layer.outputs[0].encoding
+    if uses_libm(layer) and (y.is_float or promise.libm):
         return False
-    y = layer.outputs[0].encoding
-    only_moves = layer.op.rule.moves and not uses_libm(layer)
-    if arithmetic == "armnn" or only_moves:
+    if layer.op.rule.moves and not uses_libm(layer):
         return True
-    return not (y.is_float or (y.is_quantized and arithmetic == "native"))
+    return promise.floats == "exact" if y.is_float else not (y.is_quantized and promise.steps)
 
 
-def apply(layer: Layer, operands: Sequence[Tensor], arithmetic: str, to: object = None) -> tuple[Tensor, ...]:
-    """A layer's operator on other operands, without its activation."""
+def apply(
+    layer: Layer, operands: Sequence[Tensor], arithmetic: Arithmetic, to: Any = None, op: ops.Operator | None = None
+) -> tuple[Tensor, ...]:
+    """A layer's operator, or another in its place, on other operands and without its activation."""
     named = dict(zip(layer.call.names, operands, strict=True))
     keywords = {name: named.pop(name) for name in layer.op.keywords if name in named}
     to = to or [y.encoding for y in layer.outputs]
-    results = layer.op(*named.values(), to=to, arithmetic=arithmetic, **keywords)
+    results = (op or layer.op)(*named.values(), to=to, arithmetic=arithmetic.for_layer(layer.name), **keywords)
     return results if isinstance(results, tuple) else (results,)
+
+
+def bounds(op: ops.Operator | None) -> tuple[float, float] | None:
+    """The ends of an activation that only clamps."""
+    return op.bounds if isinstance(op, ops.Activation) else None
+
+
+def channel_axis(layer: Layer) -> int:
+    """Of its output."""
+    if isinstance(layer.op, ops.BatchMatMul):
+        return -2 if layer.op.channels_last else -1
+    return 1 if getattr(layer.op, "channels_first", False) and len(layer.outputs[0].shape) > 1 else -1
+
+
+def padding(layer: Layer) -> Padding | None:
+    found: Padding | None = getattr(layer.op, "padding", None) if type(layer.op) in _PADDED else None
+    return found
+
+
+def with_padding(op: Any, other: Padding | None) -> ops.Operator:
+    changed: ops.Operator = dataclasses.replace(op, padding=other)
+    return changed
+
+
+def on_every_axis(layer: Layer, spatial: Padding | None) -> Padding:
+    """A window's padding, with none for the batch and the channels."""
+    op: Any = layer.op
+    return tuple(op.join((0, 0), spatial, (0, 0)))
 
 
 def terms(layer: Layer, operands: Sequence[Tensor]) -> Array:
@@ -51,7 +85,7 @@ def terms(layer: Layer, operands: Sequence[Tensor]) -> Array:
     if not isinstance(layer.op, _SUMS):
         return np.zeros(())
     real = [x.decode() if isinstance(x, QTensor) else x for x in operands]
-    (total,) = apply(layer, [abs(x) for x in real], "native", FLOAT32)
+    (total,) = apply(layer, [abs(x) for x in real], Arithmetic.named("native"), FLOAT32)
     return np.nan_to_num(abs(total), posinf=0)
 
 
@@ -68,7 +102,7 @@ def interior(layer: Layer) -> tuple[slice, ...]:
     if isinstance(op, ops.Pooling2d | ops.Pooling3d) and all(op.stride):
         spans = list(op.size)
     elif isinstance(op, ops.Convolution2d | ops.DepthwiseConvolution2d | ops.Convolution3d):
-        spans = [gap * (taps - 1) + 1 for taps, gap in zip(_kernel_size(layer), op.dilation, strict=True)]
+        spans = [gap * (taps - 1) + 1 for taps, gap in zip(kernel_size(layer), op.dilation, strict=True)]
     else:
         return ()
     slices = [slice(None)] * len(shape)
@@ -80,7 +114,7 @@ def interior(layer: Layer) -> tuple[slice, ...]:
     return tuple(slices)
 
 
-def _kernel_size(layer: Layer) -> tuple[int, ...]:
+def kernel_size(layer: Layer) -> tuple[int, ...]:
     weights = layer.inputs[1].shape
     if isinstance(layer.op, ops.Convolution3d):
         return weights[:3]

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refops import ops
+from refops.arithmetics import ArithmeticLike
 from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
 from refops.errors import expect
@@ -21,10 +22,10 @@ class Pairing:
     A layer that the reference lacks, such as a QUANTIZE that the converter put in, is held against itself in float.
     """
 
-    def __init__(self, network: Network, reference: Network, arithmetic: str) -> None:
+    def __init__(self, network: Network, reference: Network, arithmetic: ArithmeticLike) -> None:
         self.network, self.reference, self.arithmetic = network, reference, arithmetic
         self.theirs = _counterparts(network, reference)
-        self._parts: dict[str, tuple[Network, list[str], str]] = {}
+        self._parts: dict[str, tuple[Network, list[str], ArithmeticLike]] = {}
         self._paired_with = set(self.theirs.values())
 
     def own(self, name: str, values: Mapping[str, Array]) -> Array:
@@ -49,7 +50,7 @@ class Pairing:
     def _in_float(self) -> Network:
         return in_float(self.network)
 
-    def _part(self, name: str) -> tuple[Network, list[str], str]:
+    def _part(self, name: str) -> tuple[Network, list[str], ArithmeticLike]:
         """The layers to hold a tensor's own against, our tensor for each of their inputs, and their arithmetic."""
         if name in self.theirs:
             sources = {self.theirs[x.name]: x.name for x in part_of(self.network, [name], self.theirs).inputs}
@@ -60,7 +61,7 @@ class Pairing:
         return part, [x.name for x in part.inputs], "armnn"
 
     def _real_outputs(
-        self, run: Network, sources: list[str], values: Mapping[str, Array], arithmetic: str
+        self, run: Network, sources: list[str], values: Mapping[str, Array], arithmetic: ArithmeticLike
     ) -> list[Array]:
         ours = [self.network.tensors[name] for name in sources]
         given = [

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from refops import ops
+from refops.arithmetics import Arithmetic
 from refops.arrays.adapter import Array
 from refops.comparison import operators
 from refops.comparison.difference import Difference, errors, is_float
@@ -41,21 +42,26 @@ class Tolerance:
         return cls(rtol=rtol, atol=1e-6 if is_coarse else _FLUSHED)
 
     @classmethod
-    def promised(cls, layers: Sequence[Layer], y: NamedTensor, arithmetic: str) -> Self:
-        """What refops promises for `y`, the result of some layers."""
+    def promised(cls, layers: Sequence[Layer], y: NamedTensor, arithmetic: Arithmetic) -> Self:
+        """What an arithmetic promises for `y`, the result of some layers."""
         inexact = [layer for layer in layers if not operators.is_exact(layer, arithmetic)]
         if not inexact:
             return cls()
-        # A runtime's float sums run in another order. Arm NN's do not, but they carry on what came before.
-        drifts = arithmetic != "armnn" or inexact[0] is not layers[-1]
-        drifts = drifts and any(x.encoding.is_float for layer in inexact for x in layer.outputs)
+        promises = [arithmetic.for_layer(layer.name).tolerance for layer in inexact]
+        # Where floats are exact but for exp and the like, only later layers can make more of the error.
+        drifts = any(
+            layer.outputs[0].encoding.is_float and (promise.floats != "exact" or layer is not layers[-1])
+            for layer, promise in zip(inexact, promises, strict=True)
+        )
         if y.encoding.is_float:
             return replace(cls.of_rounding(inexact[-1], y), drifts=drifts)
-        if not y.encoding.is_quantized or arithmetic not in ("armnn", "native"):
-            return cls(drifts=drifts)
-        is_rare = arithmetic == "armnn" and not any(isinstance(layer.op, ops.Lstm) for layer in inexact)
-        is_qlstm = arithmetic == "armnn" and any(isinstance(layer.op, ops.QLstm) for layer in inexact)
-        return cls(2 if is_qlstm else 1, 1 / 200 if is_rare else 1)
+        if y.encoding.is_quantized:
+            if steps := max(promise.steps for promise in promises):
+                return cls(steps)
+            if any(promise.libm for promise in promises) and any(map(operators.uses_libm, inexact)):
+                steps = 2 if any(isinstance(layer.op, ops.QLstm) for layer in inexact) else 1
+                return cls(steps, 1 if any(isinstance(layer.op, ops.Lstm) for layer in inexact) else 1 / 200)
+        return cls(drifts=drifts)
 
     def overridden(self, steps: float | None, rtol: float | None, atol: float | None, *, for_floats: bool) -> Self:
         """What the user gives takes the place of the whole promise, for the kind of tensor that it is about."""

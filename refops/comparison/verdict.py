@@ -7,25 +7,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from refops.arithmetics import Arithmetic
 from refops.arrays.adapter import Array
-from refops.comparison import causes, drift
-from refops.comparison.causes import Cause
+from refops.comparison import causes, drift, operators
+from refops.comparison.causes import Cause, pattern
 from refops.comparison.difference import Difference, errors
+from refops.comparison.dump import Run
 from refops.comparison.tolerance import Tolerance
 from refops.errors import RefopsError
 from refops.network import NamedTensor, Network
 from refops.storage.tensor import stored_values
-
-
-@dataclass(frozen=True)
-class Run:
-    """What went into a device and what came out: stored values by name, with an axis of samples."""
-
-    network: Network
-    arithmetic: str
-    inputs: Mapping[str, Array]
-    dumped: Mapping[str, Array]
-    has_samples: bool
 
 
 @dataclass
@@ -38,6 +29,7 @@ class TensorComparison:
     _part: Network = field(repr=False)
     _tolerance: Tolerance = field(repr=False)
     _run: Run = field(repr=False)
+    _arithmetic: Arithmetic = field(repr=False)
     total: Difference = field(default_factory=Difference)
     own: Difference = field(default_factory=Difference)
     _differing: list[int] = field(default_factory=list, repr=False)
@@ -59,6 +51,15 @@ class TensorComparison:
         return tuple(layer.name for layer in self._part.layers)
 
     @property
+    def compared(self) -> int:
+        """How many of each sample's elements the dump has: all, or the first few."""
+        return self.total.size // self._run.samples
+
+    @property
+    def is_partial(self) -> bool:
+        return self.name in self._run.dump.starts
+
+    @property
     def matches(self) -> bool:
         return self._first_beyond is None and self.own.count <= self._tolerance.most(self.own)
 
@@ -74,47 +75,65 @@ class TensorComparison:
     @functools.cached_property
     def cause(self) -> Cause | None:
         """What reproduces the mismatch, in every sample that has it. It is looked for when first asked."""
-        found = None
-        for sample in self._failures():
-            actual = self._actual(sample)
-            if self._part.layers:
-                operands, arithmetic = self._operands(sample), self._run.arithmetic
-                candidates = causes.from_layers(self._part, operands, actual, arithmetic, self._tolerance)
-            else:
-                candidates = causes.from_values(actual, self._expected(sample), self._tolerance)
-            found = next((cause for cause in candidates if found in (None, cause)), None)
-            if found is None:
-                break
-        return found
+        if self.matches or not self.own.count:
+            return None
+        first = self._evidence(next(self._failures()))
+        return causes.explain(first, lambda: map(self._evidence, itertools.islice(self._failures(), 1, None)), self.own)
+
+    @functools.cached_property
+    def pattern(self) -> str | None:
+        """The sign, size and place of its own errors, in the first sample that does not match."""
+        if self.matches or not self.own.count:
+            return None
+        axis = operators.channel_axis(self._part.layers[-1]) if self._part.layers else -1
+        return pattern.describe(self._evidence(next(self._failures())), axis)
 
     def own_errors(self) -> Array:
-        """Each element's own error, in the first sample that does not match, or else the first that has any."""
+        """Each element's own error, in the first sample that does not match, or else the first that has any.
+
+        It is 0 where the dump lacks the element.
+        """
         sample = next(itertools.chain(self._failures(), self._differing), None)
         if sample is None:
             return np.zeros(self.tensor.shape)
-        return errors(self._actual(sample), self._expected(sample))
+        actual = self._run.actual(self.name, sample)
+        gaps = errors(actual, np.ravel(self._expected(sample))[: actual.size])
+        return np.pad(gaps, (0, self.tensor.info.size - actual.size)).reshape(self.tensor.shape)
 
     def add(self, sample: int, reference: Array, earlier: Mapping[str, "TensorComparison"]) -> None:
         """Compare one more sample, after the earlier tensors have."""
-        actual, expected = self._actual(sample), reference
-        total = own = Difference.between(actual, reference)
-        sources = [earlier[x.name] for x in self._part.inputs if x.name in earlier]
-        if any(source.total.count for source in sources):
-            try:
-                expected = self._expected(sample)
-            except RefopsError:
-                # The dump gives its layer a value that has no right result, such as an index out of range.
-                # That is the fault of whichever layer made it, and no tolerance excuses it.
-                if all(x.matches for x in earlier.values()):
-                    next(x for x in reversed([*earlier.values(), *sources]) if x.own.count)._blame(sample)
-                expected = actual
-            own = Difference.between(actual, expected)
+        actual = self._run.actual(self.name, sample)
+        total = Difference.between(actual, reference)
+        expected = self._own_reference(sample, reference, earlier)
+        if expected is None:
+            own = Difference(actual.size)
+        else:
+            own = total if expected is reference else Difference.between(actual, expected)
         index = (sample,) if self._run.has_samples else ()
         self.total, self.own = self.total.then(total, index), self.own.then(own, index)
         if own.count:
             self._differing.append(sample)
             if self._first_beyond is None and self._is_beyond(sample, expected):
                 self._first_beyond = sample
+
+    def _own_reference(self, sample: int, reference: Array, earlier: Mapping[str, "TensorComparison"]) -> Array | None:
+        """What its layers should have made of the device's inputs to them, or None if that cannot be known."""
+        inner = (y.name for layer in self._part.layers[:-1] for y in layer.outputs)
+        if any(name in earlier and not earlier[name].matches for name in inner):
+            return None  # a tensor on the way is wrong, and the dump has only its start
+        sources = [earlier[x.name] for x in self._part.inputs if x.name in earlier and x.name != self.name]
+        if any(source.is_partial and not source.matches for source in sources):
+            return None
+        if not any(source.total.count for source in sources):
+            return reference
+        try:
+            return self._expected(sample)
+        except RefopsError:
+            # The dump gives its layer a value that has no right result, such as an index out of range.
+            # That is the fault of whichever layer made it, and no tolerance excuses it.
+            if all(x.matches for x in earlier.values()):
+                next(x for x in reversed([*earlier.values(), *sources]) if x.own.count)._blame(sample)
+            return None
 
     def _blame(self, sample: int) -> None:
         self._first_beyond, self._tolerance = sample, Tolerance()
@@ -123,28 +142,23 @@ class TensorComparison:
         if self._first_beyond is not None:
             yield self._first_beyond
             later = (sample for sample in self._differing if sample > self._first_beyond)
-            yield from (sample for sample in later if self._is_beyond(sample, self._expected(sample)))
+            is_exact = self._tolerance == Tolerance()
+            yield from (sample for sample in later if is_exact or self._is_beyond(sample, self._expected(sample)))
         elif not self.matches:
             yield from self._differing
 
     def _is_beyond(self, sample: int, expected: Array) -> bool:
-        actual = self._actual(sample)
-        if self._tolerance.covers(actual, expected):
-            return False
-        if not self._tolerance.drifts:
-            return True
-        gaps = abs(errors(actual, expected))
-        beyond = np.where(gaps > self._tolerance.bound(expected), gaps, 0)
-        return not drift.explains(self._part, self._operands(sample), beyond, self._run.arithmetic)
+        actual, operands = self._run.actual(self.name, sample), self._run.operands(self._part, sample)
+        return not drift.allows(self._tolerance, self._part, operands, actual, expected, self._arithmetic)
 
-    def _actual(self, sample: int) -> Array:
-        return self._run.dumped[self.name][sample, ...]
-
-    def _operands(self, sample: int) -> list[Array]:
-        dumped, inputs = self._run.dumped, self._run.inputs
-        return [(dumped if x.name in dumped else inputs)[x.name][sample, ...] for x in self._part.inputs]
+    def _evidence(self, sample: int) -> causes.Evidence:
+        actual, expected = self._run.actual(self.name, sample), self._expected(sample)
+        if not self._part.layers:
+            return causes.Evidence(actual, expected, self._tolerance)
+        operands = self._run.operands(self._part, sample)
+        return causes.LayerEvidence(actual, expected, self._tolerance, self._part, operands, self._arithmetic)
 
     def _expected(self, sample: int) -> Array:
         if not self._part.layers:
             return self.tensor.info.stored(self._run.inputs[self.name][sample, ...])
-        return stored_values(self._part(*self._operands(sample), arithmetic=self._run.arithmetic))
+        return stored_values(self._part(*self._run.operands(self._part, sample), arithmetic=self._arithmetic))

@@ -60,7 +60,7 @@ def noise(
     network = model.load()
     reference = dataclasses.replace(model, model=original).load() if original else against
     samples = inputs.read(network)
-    report = refops.quantization_error(network, samples.arrays, against=reference, arithmetic=arithmetic or "armnn")
+    report = refops.quantization_error(network, samples.arrays, against=reference, arithmetic=arithmetic)
     _show(report, as_json, html)
     process.tell(*samples.notes)
 

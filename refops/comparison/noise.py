@@ -1,24 +1,25 @@
 """The noise that each layer of a quantized network adds."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from refops import text
-from refops.arithmetics import ARITHMETICS
+from refops.arithmetics import Arithmetic, ArithmeticLike
 from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
 from refops.arrays.pieces import release
+from refops.comparison import sums
 from refops.comparison.difference import percent
 from refops.comparison.dump import sample_arrays
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
 from refops.comparison.pairing import Pairing, in_float
 from refops.comparison.report import Report, numbers
-from refops.errors import expect
-from refops.network import NamedTensor, Network
+from refops.errors import blame, expect
+from refops.network import Layer, NamedTensor, Network
 from refops.network.inputs import stored_samples
 from refops.storage import Tensor, codec
 
@@ -41,6 +42,10 @@ class LayerNoise:
     """Of its own error in steps, over `BINS`."""
     squares: Array = field(default=0.0, repr=False)
     """Each element's own error in steps, squared and summed over the samples."""
+    accumulator_bits: int | None = None
+    """If its layer sums products: the width of the narrowest signed register that held each sum, with its bias."""
+    worst_accumulator_bits: int | None = None
+    """The same for the worst input that there could be."""
 
     @property
     def name(self) -> str:
@@ -79,6 +84,16 @@ class LayerNoise:
         self._saturated += int(np.count_nonzero(codec.saturates(HOST, own, encoding)))
         self._codes = min(self._codes[0], int(codes.min())), max(self._codes[1], int(codes.max()))
 
+    def _add_sums(self, layer: Layer, values: Mapping[str, Array], constants: Mapping[str, Tensor]) -> None:
+        varying = [values[x.name] for x in layer.inputs if x.name in values]
+        for sample in range(len(varying[0])):
+            operands = [values[x.name][sample] if x.name in values else constants[x.name] for x in layer.inputs]
+            terms = sums.Terms.of(layer, operands)
+            self.accumulator_bits = max(self.accumulator_bits or 0, sums.bits_for(terms.sums()))
+            if self.worst_accumulator_bits is None:
+                worst = terms.worst(weights_vary=layer.inputs[1].name in values)
+                self.worst_accumulator_bits = sums.bits_for(worst)
+
 
 def _decibels(signal: float, noise: float) -> float:
     with np.errstate(all="ignore"):
@@ -90,7 +105,18 @@ class NoiseReport(Report):
     """What `quantization_error` gives. Print it for a table."""
 
     title = "Quantization error"
-    headings = (">#", ">index", "operator", ">own SNR dB", ">total SNR dB", ">saturated", ">range used", "tensor")
+    headings = (
+        ">#",
+        ">index",
+        "operator",
+        ">own SNR dB",
+        ">total SNR dB",
+        ">saturated",
+        ">range used",
+        ">sum bits",
+        ">at worst",
+        "tensor",
+    )
 
     reference: str
     samples: int
@@ -109,6 +135,8 @@ class NoiseReport(Report):
                 f"{x.total_snr:.1f}",
                 percent(x.saturated),
                 percent(x.range_used),
+                x.accumulator_bits or "-",
+                x.worst_accumulator_bits or "-",
                 x.name,
             )
             for x in self.layers
@@ -118,7 +146,11 @@ class NoiseReport(Report):
         x = self.layers[0]
         worst = f"Noisiest: {text.shortened(x.name, 100)} (layer {x.layer}, {x.operator}), at {x.own_snr:.1f} dB."
         head = f"{len(self.layers)} tensors over {self.samples} samples, against {self.reference}."
-        return [head, "No layer adds any noise." if x.own_snr == math.inf else worst]
+        lines = [head, "No layer adds any noise." if x.own_snr == math.inf else worst]
+        if needed := max(x.accumulator_bits or 0 for x in self.layers):
+            most = max(x.worst_accumulator_bits or 0 for x in self.layers)
+            lines.append(f"The accumulator needed {needed} bits on these samples, and could need {most} at worst.")
+        return lines
 
     def charts(self) -> Iterator[Chart]:
         in_order = sorted(self.layers, key=lambda x: x.layer)
@@ -142,27 +174,33 @@ class NoiseReport(Report):
             )
 
     def as_dict(self) -> dict[str, Any]:
-        keys = ("name", "layer", "operator", "own_snr", "total_snr", "saturated", "range_used")
+        keys: tuple[str, ...] = ("name", "layer", "operator", "own_snr", "total_snr", "saturated", "range_used")
+        keys += ("accumulator_bits", "worst_accumulator_bits")
         layers = [{key: getattr(x, key) for key in keys} | {"index": x.tensor.index} for x in self.layers]
         return {"reference": self.reference, "samples": self.samples, "layers": layers}
 
 
 def quantization_error(
-    network: Network, inputs: Sequence[Tensor], *, against: Network | str | None = None, arithmetic: str = "armnn"
+    network: Network,
+    inputs: Sequence[Tensor],
+    *,
+    against: Network | ArithmeticLike | None = None,
+    arithmetic: ArithmeticLike | None = None,
 ) -> NoiseReport:
     """Rank a quantized network's layers by the noise that each adds. Memory does not grow with the samples.
 
     `inputs` has one tensor for each input, with a leading axis of samples. `against` is the original float network,
-    or the name of another arithmetic; by default it is this network's own graph and weights, run in float.
+    or another arithmetic; by default it is this network's own graph and weights, run in float.
     """
     expect(isinstance(network, Network), "network", type(network), "a Network")
     if isinstance(against, Network):
-        reference, other, description = against, "armnn", "the float model"
+        reference, other, description = against, Arithmetic.named("armnn"), "the float model"
     elif against is None:
-        reference, other, description = in_float(network), "armnn", "the same graph in float"
+        reference, other, description = in_float(network), Arithmetic.named("armnn"), "the same graph in float"
     else:
-        expect(against in ARITHMETICS, "against", repr(against), f"a float Network, or one of {', '.join(ARITHMETICS)}")
-        reference, other, description = network, against, f"{against!r} arithmetic"
+        with blame("against"):
+            other = Arithmetic.named(against)
+        reference, description = network, f"{other.name!r} arithmetic"
     arrays, _ = sample_arrays(network, inputs)
     pairing = Pairing(network, reference, other)
     varying = {x.name for x in network.inputs}
@@ -178,7 +216,7 @@ def quantization_error(
     expect(rows, "the number of quantized layers", 0, "1 or more")
     tensors = (*network.inputs, *(y for layer in network.layers for y in layer.outputs))
     runner = network.with_outputs(x.name for x in tensors).compile("numpy", arithmetic)
-    step = max(1, _AT_A_TIME // sum(x.info.size for x in tensors))
+    constants, step = network.constants, max(1, _AT_A_TIME // sum(x.info.size for x in tensors))
     for start in range(0, len(arrays[0]), step):
         with np.errstate(all="ignore"):
             stored = stored_samples(network.inputs, [data[start : start + step] for data in arrays])
@@ -187,6 +225,8 @@ def quantization_error(
             totals = pairing.totals([x.name for x in rows], values)
             for x in rows:
                 x._add(values[x.name], pairing.own(x.name, values), totals[x.name])
+                if sums.has_integer_sums(network.layers[x.layer]):
+                    x._add_sums(network.layers[x.layer], values, constants)
         for data in arrays:
             release(data)
     return NoiseReport(description, len(arrays[0]), sorted(rows, key=lambda x: x.own_snr))

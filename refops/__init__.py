@@ -5,7 +5,7 @@ from refops.arithmetics import Accumulator, Arithmetic, Rescale
 from refops.arrays.adapter import Adapter
 from refops.comparison import quantization_error
 from refops.errors import RefopsError
-from refops.files.comparing import compare
+from refops.files.comparing import compare, identify
 from refops.frontends.tflite import load_tflite, save_tflite
 from refops.network import Network, NetworkBuilder, Runner
 from refops.network.handle import TensorHandle
@@ -33,6 +33,7 @@ __all__ = [
     "choose_scale",
     "compare",
     "fake_quantize",
+    "identify",
     "load_tflite",
     "ops",
     "quantization_error",

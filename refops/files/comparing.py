@@ -35,9 +35,14 @@ def compare(
     dump = _dump(network, inputs, actual, strict=strict, by_layer=by_layer, names=names)
     if arithmetic is None and (manifest := dumps.manifest_of(actual)):
         arithmetic = manifest.arithmetic
-    return comparison.compare(
-        network, inputs, dump, arithmetic="armnn" if arithmetic is None else arithmetic, **options
-    )
+    return comparison.compare(network, inputs, dump, arithmetic=arithmetic, **options)
+
+
+def identify(
+    network: Network, inputs: Sequence[Tensor], actual: Mapping[Any, Tensor] | PathLike, **matching: Any
+) -> comparison.Identification:
+    """Search for an arithmetic that reproduces a device's dump. It takes the dump and its options as `compare` does."""
+    return comparison.identify(network, inputs, _dump(network, inputs, actual, **matching))
 
 
 def _dump(network: Network, inputs: Sequence[Tensor], actual: Mapping[Any, Tensor] | PathLike, **matching: Any) -> Dump:

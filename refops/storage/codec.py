@@ -9,7 +9,7 @@ import numpy as np
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array
 from refops.storage import small_floats
-from refops.storage.encoding import FLOAT32, LARGEST_OFFSET, Encoding
+from refops.storage.encoding import LARGEST_OFFSET, BaseEncoding
 from refops.storage.formats import SmallFloat
 from refops.storage.rounding import Rounding, round_whole
 
@@ -19,7 +19,7 @@ _NO_GRADIENT = (
 )
 
 
-def decode(adapter: Adapter, data: Array, encoding: Encoding) -> Array:
+def decode(adapter: Adapter, data: Array, encoding: BaseEncoding) -> Array:
     """Stored values as float32: (q - offset)·scale."""
     if encoding.scale is None:
         return adapter.astype(data, "float32")
@@ -28,7 +28,7 @@ def decode(adapter: Adapter, data: Array, encoding: Encoding) -> Array:
     return adapter.fence(x, signed_zero=isinstance(encoding.format, SmallFloat))
 
 
-def levels(adapter: Adapter, codes: Array, encoding: Encoding) -> Array:
+def levels(adapter: Adapter, codes: Array, encoding: BaseEncoding) -> Array:
     """Codes as float32 multiples of their scales: q - offset."""
     if isinstance(encoding.format, SmallFloat):
         return small_floats.decode(adapter, codes, encoding.format)
@@ -38,7 +38,7 @@ def levels(adapter: Adapter, codes: Array, encoding: Encoding) -> Array:
     return x
 
 
-def encode(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None = None) -> Array:
+def encode(adapter: Adapter, x: Array, encoding: BaseEncoding, rounding: Rounding | None = None) -> Array:
     """Float32 values as they are stored: clamp(offset + round(x / scale)).
 
     Without `rounding`, integer codes take halves away from zero, small floats to even, and plain integers go
@@ -74,14 +74,14 @@ def _whole(adapter: Adapter, steps: Array, rounding: Rounding | None) -> Array:
 
 
 def recode(
-    adapter: Adapter, data: Array, source: Encoding, target: Encoding, rounding: Rounding | None = None
+    adapter: Adapter, data: Array, source: BaseEncoding, target: BaseEncoding, rounding: Rounding | None = None
 ) -> Array:
     """Stored values in another encoding. Equal encodings and plain integers never pass through float32."""
     if source is target:
         return data
-    if source is FLOAT32 and target.scale is not None:
+    if source.dtype == "float32" and target.scale is not None:
         return encode(adapter, data, target, rounding)
-    if target is FLOAT32:
+    if target.dtype == "float32":
         return decode(adapter, data, source)
     if source == target:
         return data
@@ -91,7 +91,7 @@ def recode(
 
 
 @functools.lru_cache(4096, typed=True)
-def _code(value: float, sign: float, encoding: Encoding, rounding: Rounding | None) -> Any:
+def _code(value: float, sign: float, encoding: BaseEncoding, rounding: Rounding | None) -> Any:
     if encoding.is_integer and math.isfinite(value):
         if rounding and value != int(value):
             value = round_whole(np, np.float64(value), rounding)
@@ -100,24 +100,24 @@ def _code(value: float, sign: float, encoding: Encoding, rounding: Rounding | No
         return encode(backends.HOST, np.array([value], np.float32), encoding, rounding).item()
 
 
-def code(value: float, encoding: Encoding, rounding: Rounding | None = None) -> Any:
+def code(value: float, encoding: BaseEncoding, rounding: Rounding | None = None) -> Any:
     """The stored form of one real value, as a Python number."""
     return _code(value, math.copysign(1, value), encoding, rounding)  # the sign keeps -0 apart from 0 in the cache
 
 
-def straight_through(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None = None) -> Array:
+def straight_through(adapter: Adapter, x: Array, encoding: BaseEncoding, rounding: Rounding | None = None) -> Array:
     """decode(encode(x)), as far as values go."""
     stored = encode(adapter, adapter.stop_gradient(x), encoding, rounding)
     passes = ~saturates(adapter, x, encoding, rounding)
     return adapter.with_gradient(decode(adapter, stored, encoding), adapter.astype(x, "float32"), passes)
 
 
-def with_gradient(adapter: Adapter, value: Array, like: Array, encoding: Encoding) -> Array:
+def with_gradient(adapter: Adapter, value: Array, like: Array, encoding: BaseEncoding) -> Array:
     """`value`, with the gradient of `like` except where `like` saturates the encoding."""
     return adapter.with_gradient(value, like, ~saturates(adapter, like, encoding))
 
 
-def saturates(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None = None) -> Array:
+def saturates(adapter: Adapter, x: Array, encoding: BaseEncoding, rounding: Rounding | None = None) -> Array:
     """Where real values round to something beyond the encoding's range."""
     format = encoding.format
     if encoding.scale is None:
@@ -130,7 +130,7 @@ def saturates(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding
     return (steps < format.low - offset) | (steps > format.high - offset)
 
 
-def spread(adapter: Adapter, numbers: Any, encoding: Encoding, x: Array) -> Array:
+def spread(adapter: Adapter, numbers: Any, encoding: BaseEncoding, x: Array) -> Array:
     """The encoding's scales or its offsets, as float32 that broadcasts against `x`."""
     if isinstance(numbers, int | float):
         return float(numbers)
@@ -139,7 +139,7 @@ def spread(adapter: Adapter, numbers: Any, encoding: Encoding, x: Array) -> Arra
     return encoding.tiling.spread(adapter, numbers, x.shape)
 
 
-def _encode_plain(adapter: Adapter, x: Array, encoding: Encoding, rounding: Rounding | None) -> Array:
+def _encode_plain(adapter: Adapter, x: Array, encoding: BaseEncoding, rounding: Rounding | None) -> Array:
     match encoding.dtype:
         case "float32":
             return x

@@ -1,4 +1,4 @@
-"""Users' arrays and tensors, brought to an encoding: compiled once, or in pieces where that saves memory."""
+"""Whole arrays, brought from one encoding to another: compiled once, or in pieces where that saves memory."""
 
 import functools
 from collections.abc import Callable
@@ -10,47 +10,34 @@ from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array
 from refops.errors import refusal
 from refops.storage import codec
-from refops.storage.encoding import FLOAT32, PLAIN, Encoding
+from refops.storage.containers import native
+from refops.storage.encoding import BaseEncoding
 from refops.storage.formats import Format
 from refops.storage.rounding import Rounding
-from refops.storage.tensor import QTensor, Tensor, native, unwrap, wrap
 from refops.storage.tiling import Piece, Tiling, pieces
 
 _PIECE = 2**17  # elements; the few arrays of this size that are alive at once stay in a core's cache
-_Layout = Encoding | tuple[Format, Tiling, bool]
+_Layout = BaseEncoding | tuple[Format, Tiling, bool]
 
 
-def convert(values: Tensor, target: Encoding, rounding: Rounding | None = None) -> Tensor:
-    data, source = real_operand(values)
+def convert(data: Array, source: BaseEncoding, target: BaseEncoding, rounding: Rounding | None) -> Array:
     target.check_shape(tuple(data.shape))
     adapter = backends.owner(data)
     if source == target and not target.is_float and adapter.type_name(data) == target.storage:
-        return wrap(native(adapter.xp.asarray(data, copy=True)), target)
+        return native(adapter.xp.asarray(data, copy=True))
     wide = adapter.type_name(data) == "float64" and _reads_float64(target)
     stored = _run(_convert, (wide, rounding), data, source, target, target.storage)
-    return wrap(_unless_too_wide(stored, data, source, target), target)
+    return _unless_too_wide(stored, data, source, target)
 
 
-def round_trip(values: Tensor, encoding: Encoding, rounding: Rounding | None) -> Array:
-    data, source = real_operand(values)
+def round_trip(data: Array, source: BaseEncoding, encoding: BaseEncoding, rounding: Rounding | None) -> Array:
     encoding.check_shape(tuple(data.shape))
     wide = backends.owner(data).type_name(data) == "float64" and encoding.is_quantized and _reads_float64(encoding)
     real = _run(_round_trip, (wide, rounding), data, source, encoding, "float32")
     return _unless_too_wide(real, data, source, encoding)
 
 
-def real_operand(values: Tensor) -> tuple[Array, Encoding]:
-    """As `unwrap`, but any numbers will do, as they are the values themselves; and float64 is not yet rounded."""
-    if isinstance(values, list | tuple | int | float):
-        values = np.asarray(values)
-    if not isinstance(values, QTensor):
-        name = backends.owner(values).type_name(values)
-        if name in PLAIN or name == "float64":
-            return native(values), PLAIN.get(name, FLOAT32)
-    return unwrap(values)
-
-
-def _reads_float64(target: Encoding) -> bool:
+def _reads_float64(target: BaseEncoding) -> bool:
     """Whether float64 values are rounded once, straight to the target, and not to float32 first.
 
     Plain integers have more bits than float32. Small floats and Microscaling blocks are defined by one rounding,
@@ -61,7 +48,7 @@ def _reads_float64(target: Encoding) -> bool:
     return target.is_integer
 
 
-def _unless_too_wide(result: Array, x: Array, source: Encoding, target: Encoding) -> Array:
+def _unless_too_wide(result: Array, x: Array, source: BaseEncoding, target: BaseEncoding) -> Array:
     """Where a library's int64 has only 32 bits, a value that needs more is refused, in a traced function too."""
     adapter = backends.owner(x)
     if target.storage != "int64" or adapter.xp.iinfo(adapter.dtype("int64")).bits == 64:
@@ -74,7 +61,7 @@ def _unless_too_wide(result: Array, x: Array, source: Encoding, target: Encoding
     return adapter.guard((result,), [_run(_beyond_int32, (), x, source, target, "int32")], check)[0]
 
 
-def _beyond_int32(adapter: Adapter, x: Array, source: Encoding, target: Encoding) -> Array:
+def _beyond_int32(adapter: Adapter, x: Array, source: BaseEncoding, target: BaseEncoding) -> Array:
     if source.is_integer and target.is_integer:
         beyond = (adapter.astype(x, "int32") < 0) & (x > 0)
     else:
@@ -86,7 +73,7 @@ def _beyond_int32(adapter: Adapter, x: Array, source: Encoding, target: Encoding
 
 
 def _convert(
-    adapter: Adapter, x: Array, source: Encoding, target: Encoding, wide: bool, rounding: Rounding | None
+    adapter: Adapter, x: Array, source: BaseEncoding, target: BaseEncoding, wide: bool, rounding: Rounding | None
 ) -> Array:
     if wide or (source.is_integer and target.is_integer):
         return codec.encode(adapter, x, target, rounding)
@@ -94,13 +81,13 @@ def _convert(
 
 
 def _round_trip(
-    adapter: Adapter, x: Array, source: Encoding, target: Encoding, wide: bool, rounding: Rounding | None
+    adapter: Adapter, x: Array, source: BaseEncoding, target: BaseEncoding, wide: bool, rounding: Rounding | None
 ) -> Array:
     return codec.straight_through(adapter, x if wide else codec.decode(adapter, x, source), target, rounding)
 
 
 def _run(
-    function: Callable[..., Array], options: Any, x: Array, source: Encoding, target: Encoding, dtype: str
+    function: Callable[..., Array], options: Any, x: Array, source: BaseEncoding, target: BaseEncoding, dtype: str
 ) -> Array:
     """`function(adapter, x, source, target, *options)`, which treats each element alone and gives `dtype`."""
     adapter, encodings = backends.owner(x), (source, target)
@@ -117,12 +104,12 @@ def _run(
     return y
 
 
-def _layout(encoding: Encoding) -> _Layout:
+def _layout(encoding: BaseEncoding) -> _Layout:
     """An encoding less its arrays. They are arguments, so that no cache holds them and new ones compile nothing."""
     return encoding if encoding.axis is None else (encoding.format, encoding.tiling, encoding.has_offset)
 
 
-def _numbers(adapter: Adapter, encoding: Encoding, piece: Piece | None = None) -> tuple[Array, ...]:
+def _numbers(adapter: Adapter, encoding: BaseEncoding, piece: Piece | None = None) -> tuple[Array, ...]:
     if encoding.axis is None:
         return ()
     given = [encoding.scale]
@@ -137,7 +124,9 @@ def _numbers(adapter: Adapter, encoding: Encoding, piece: Piece | None = None) -
 def _compiled(
     adapter: Adapter, function: Callable[..., Array], options: Any, source: _Layout, target: _Layout
 ) -> Callable[..., Array]:
-    def filled(layout: _Layout, scale: Array = None, offset: Array = 0) -> Encoding:
-        return layout if isinstance(layout, Encoding) else Encoding.unchecked(layout[0], scale, offset, layout[1])
+    def filled(layout: _Layout, scale: Array = None, offset: Array = 0) -> BaseEncoding:
+        return (
+            layout if isinstance(layout, BaseEncoding) else BaseEncoding.unchecked(layout[0], scale, offset, layout[1])
+        )
 
     return adapter.compile(lambda x, a, b: function(adapter, x, filled(source, *a), filled(target, *b), *options))

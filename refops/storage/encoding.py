@@ -1,22 +1,18 @@
-"""Encodings: a format with its scales and offsets."""
+"""What an encoding is: a format, with scales and offsets that have been checked."""
 
 import numbers
 import reprlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from refops.arrays import backends
 from refops.arrays.adapter import Array, Shape
-from refops.errors import RefopsError, expect, refusal
+from refops.errors import expect, refusal
 from refops.storage import calibration
 from refops.storage.formats import FORMATS, Format, format_named
-from refops.storage.rounding import Rounding, check_rounding
 from refops.storage.tiling import Tiling
-
-if TYPE_CHECKING:
-    from refops.storage.tensor import Tensor
 
 LARGEST_OFFSET = 2**22  # keeps codes less the offset, and twice that, exact in float32
 _BIASES = (FORMATS["int32"], FORMATS["int64"])
@@ -24,19 +20,8 @@ _SHOWN = 6
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
-class Encoding:
-    """How real values are stored. A code that holds the number q stands for (q - offset)·scale.
-
-    `scale` is rounded to float32. With `axis` it is an array, with one for each index of that axis. With `block` too,
-    it has the tensor's shape but ⌈n / block⌉ on that axis. `offset` is one integer, or one for each scale.
-    The `q...` types need a scale; the small floats may have one; `int32` and `int64` take one when they hold a bias.
-
-    >>> u8 = Encoding("qasymm_u8", scale=0.5, offset=128)
-    >>> u8.encode(np.array([-0.25, 1.25, 100.0])).data
-    array([127, 131, 255], dtype=uint8)
-    >>> Encoding("qsymm_s4", [[0.5, 2]], axis=1, block=2).encode([[1, 9, 6]]).data
-    array([[2, 7, 3]], dtype=int8)
-    """
+class BaseEncoding:
+    """All that the codec needs of an `Encoding`, which adds the methods that take and give tensors."""
 
     dtype: str
     scale: Any
@@ -69,11 +54,11 @@ class Encoding:
         if format.kind == "small float" and scale is None and axis is None:
             scale = 1
         if format.kind in ("quantized", "small float") or (format in _BIASES and scale is not None):
-            scale = checked_scale(scale, tiling)
+            scale = _checked_scale(scale, tiling)
         else:
             expect(scale is None, "scale", reprlib.repr(scale), f"none for {dtype}")
             expect(axis is None, "axis", axis, "none without scales")
-        offset = checked_offset(offset, format, tiling, np.shape(scale))
+        offset = _checked_offset(offset, format, tiling, getattr(scale, "shape", ()))
         self._fill(format, scale, offset, tiling, (dtype, _comparable(scale), _comparable(offset), tiling))
 
     @classmethod
@@ -103,14 +88,16 @@ class Encoding:
         )
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Encoding) and self._hash == other._hash and self._key == other._key)
+        return self is other or (
+            isinstance(other, BaseEncoding) and self._hash == other._hash and self._key == other._key
+        )
 
     def __hash__(self) -> int:
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         scale = self.scale if self.axis is None else self.scale.astype(np.float32)
-        return Encoding, (self.dtype, scale, self.offset, self.axis, self.block)
+        return type(self), (self.dtype, scale, self.offset, self.axis, self.block)
 
     def __repr__(self) -> str:
         parts = [repr(self.dtype)]
@@ -147,83 +134,9 @@ class Encoding:
         if self.axis is not None:
             self.tiling.check(self.scale.shape, shape)
 
-    def encode(self, values: "Tensor", rounding: Rounding | None = None) -> "Tensor":
-        """Store real values: a plain array if the encoding `is_bare`, else a QTensor.
-
-        Values out of range saturate, and NaN becomes zero where the format has none. Without `rounding`, integer
-        codes take halves away from zero, plain integers go toward zero, and floats round to even.
-        """
-        from refops.storage.conversion import convert
-
-        self._check_rounding(rounding)
-        return convert(values, self, rounding)
-
-    def fake_quantize(self, values: Array, rounding: Rounding | None = None) -> Array:
-        """`values` encoded and decoded again. The gradient is 1, or 0 where they saturate."""
-        from refops.storage.conversion import round_trip
-
-        self._check_rounding(rounding)
-        return round_trip(values, self, rounding)
-
-    def _check_rounding(self, rounding: Rounding | None) -> None:
-        if rounding is not None:
-            check_rounding(rounding)
-            rounds = self.is_quantized or self.is_integer or (self.is_float and rounding == "half_even")
-            expect(rounds, "rounding", repr(rounding), f"none for {self.dtype}")
-
-    @classmethod
-    def from_range(
-        cls,
-        dtype: str,
-        low: Any,
-        high: Any,
-        axis: int | None = None,
-        block: int | None = None,
-        *,
-        power_of_two: bool = False,
-    ) -> Self:
-        """The finest encoding that covers `low` to `high`, and holds zero exactly. They have the scales' shape.
-
-        With `power_of_two` the scales are OCP Microscaling's, under which the largest values may saturate.
-
-        >>> Encoding.from_range("qasymm_u8", -1.0, 4.1)
-        Encoding('qasymm_u8', scale=0.02, offset=50)
-        """
-        format = format_named(dtype)
-        calibration.check_choice(format, power_of_two)
-        low, high = np.asarray(low, np.float64), np.asarray(high, np.float64)
-        if low.shape != high.shape or not np.all(np.isfinite(low) & np.isfinite(high) & (low <= high)):
-            raise refusal("the range", f"{low} to {high}", "finite, with low <= high")
-        return cls(dtype, *calibration.covering(backends.HOST, format, low, high, power_of_two), axis, block)
-
-    @classmethod
-    def from_data(
-        cls, dtype: str, values: Array, axis: int | None = None, block: int | None = None, *, power_of_two: bool = False
-    ) -> Self:
-        """`from_range` over the finite elements of sample data."""
-        adapter, tiling = backends.owner(values), as_tiling(axis, block)
-        if not adapter.is_known(values):
-            raise RefopsError("the sample data is traced: use refops.choose_scale, and then refops.fake_quantize")
-        values = adapter.to_host(values)
-        values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
-        if not np.isfinite(values).any():
-            raise RefopsError("the sample data has no finite values")
-        tiling.check_axis(values.shape)
-        low, high = calibration.extremes(backends.HOST, values, tiling)
-        return cls.from_range(dtype, low, high, axis, block, power_of_two=power_of_two)
-
 
 def is_integer(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
-def as_encoding(value: object, name: str) -> Encoding:
-    """An encoding, or the name of a type that needs no scale."""
-    if isinstance(value, Encoding):
-        return value
-    if isinstance(value, str):
-        return Encoding(value)
-    raise refusal(name, repr(value), "an Encoding")
 
 
 def as_tiling(axis: Any, block: Any) -> Tiling:
@@ -245,7 +158,9 @@ def check_scale_rank(shape: Shape, tiling: Tiling) -> None:
     expect(fits, "scale", f"of shape {shape}" if shape else "one number", expected)
 
 
-def checked_scale(scale: Any, tiling: Tiling) -> Any:
+def _checked_scale(scale: Any, tiling: Tiling) -> Any:
+    if type(scale) in (int, float) and tiling.axis is None and calibration.SMALLEST_SCALE <= scale < 2.0**127:
+        return float(np.float32(scale))  # the usual case, without arrays
     values = _as_numbers("scale", scale, "float32", "a number, or an array of them")
     check_scale_rank(values.shape, tiling)
     with np.errstate(over="ignore"):
@@ -260,9 +175,9 @@ def takes_offset(format: Format, tiling: Tiling) -> bool:
     return format.asymmetric or (format.kind == "quantized" and tiling.axis is None)
 
 
-def checked_offset(offset: Any, format: Format, tiling: Tiling, tiles: Shape) -> Any:
-    if type(offset) is int and offset == 0:
-        return 0
+def _checked_offset(offset: Any, format: Format, tiling: Tiling, tiles: Shape) -> Any:
+    if type(offset) is int and abs(offset) <= (LARGEST_OFFSET if takes_offset(format, tiling) else 0):
+        return offset
     expected = "an integer within ±2^22"
     values = _as_numbers("offset", offset, "int64", expected)
     expect(values.shape in ((), tiles), "the shape of the offsets", values.shape, f"one number, or the scales' {tiles}")
@@ -305,7 +220,3 @@ def _listed(value: Any, kind: Any) -> str:
     if value.size > _SHOWN or value.ndim > 1:
         shown.append(f"... {'x'.join(map(str, value.shape))} in all")
     return f"[{', '.join(shown)}]"
-
-
-PLAIN = {name: Encoding(name) for name, format in FORMATS.items() if format.kind in ("bool", "integer", "float")}
-FLOAT32, INT32, INT64, BOOL = PLAIN["float32"], PLAIN["int32"], PLAIN["int64"], PLAIN["bool"]

@@ -1,25 +1,114 @@
-"""Tensors: descriptions of them, quantized ones, and the rules by which users' arrays become them."""
+"""Encodings, tensors and their descriptions, each of which makes the others; and how arrays become tensors."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
-import array_api_compat
 import numpy as np
 
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array, Shape
 from refops.errors import RefopsError, blame, expect, refusal
-from refops.storage import small_floats
-from refops.storage.encoding import FLOAT32, PLAIN, Encoding, as_encoding, is_integer
-from refops.storage.formats import FORMATS, Format, SmallFloat
+from refops.storage import calibration, containers, conversion
+from refops.storage.containers import native
+from refops.storage.encoding import BaseEncoding, as_tiling, is_integer
+from refops.storage.formats import FORMATS, SmallFloat, format_named
+from refops.storage.rounding import Rounding, check_rounding
 
 Tensor: TypeAlias = Any
 """A plain array where the encoding `is_bare`, else a QTensor."""
 
-_NARROW_INTEGERS = {"int2": (-2, 1), "uint2": (0, 3), "int4": (-8, 7), "uint4": (0, 15)}
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Encoding(BaseEncoding):
+    """How real values are stored. A code that holds the number q stands for (q - offset)·scale.
+
+    `scale` is rounded to float32. With `axis` it is an array, with one for each index of that axis. With `block` too,
+    it has the tensor's shape but ⌈n / block⌉ on that axis. `offset` is one integer, or one for each scale.
+    The `q...` types need a scale; the small floats may have one; `int32` and `int64` take one when they hold a bias.
+
+    >>> u8 = Encoding("qasymm_u8", scale=0.5, offset=128)
+    >>> u8.encode(np.array([-0.25, 1.25, 100.0])).data
+    array([127, 131, 255], dtype=uint8)
+    >>> Encoding("qsymm_s4", [[0.5, 2]], axis=1, block=2).encode([[1, 9, 6]]).data
+    array([[2, 7, 3]], dtype=int8)
+    """
+
+    def encode(self, values: Tensor, rounding: Rounding | None = None) -> Tensor:
+        """Store real values: a plain array if the encoding `is_bare`, else a QTensor.
+
+        Values out of range saturate, and NaN becomes zero where the format has none. Without `rounding`, integer
+        codes take halves away from zero, plain integers go toward zero, and floats round to even.
+        """
+        self._check_rounding(rounding)
+        return wrap(conversion.convert(*real_operand(values), self, rounding), self)
+
+    def fake_quantize(self, values: Array, rounding: Rounding | None = None) -> Array:
+        """`values` encoded and decoded again. The gradient is 1, or 0 where they saturate."""
+        self._check_rounding(rounding)
+        return conversion.round_trip(*real_operand(values), self, rounding)
+
+    def _check_rounding(self, rounding: Rounding | None) -> None:
+        if rounding is not None:
+            check_rounding(rounding)
+            rounds = self.is_quantized or self.is_integer or (self.is_float and rounding == "half_even")
+            expect(rounds, "rounding", repr(rounding), f"none for {self.dtype}")
+
+    @classmethod
+    def from_range(
+        cls,
+        dtype: str,
+        low: Any,
+        high: Any,
+        axis: int | None = None,
+        block: int | None = None,
+        *,
+        power_of_two: bool = False,
+    ) -> Self:
+        """The finest encoding that covers `low` to `high`, and holds zero exactly. They have the scales' shape.
+
+        With `power_of_two` the scales are OCP Microscaling's, under which the largest values may saturate.
+
+        >>> Encoding.from_range("qasymm_u8", -1.0, 4.1)
+        Encoding('qasymm_u8', scale=0.02, offset=50)
+        """
+        format = format_named(dtype)
+        calibration.check_choice(format, power_of_two)
+        low, high = np.asarray(low, np.float64), np.asarray(high, np.float64)
+        if low.shape != high.shape or not np.all(np.isfinite(low) & np.isfinite(high) & (low <= high)):
+            raise refusal("the range", f"{low} to {high}", "finite, with low <= high")
+        return cls(dtype, *calibration.covering(backends.HOST, format, low, high, power_of_two), axis, block)
+
+    @classmethod
+    def from_data(
+        cls, dtype: str, values: Array, axis: int | None = None, block: int | None = None, *, power_of_two: bool = False
+    ) -> Self:
+        """`from_range` over the finite elements of sample data."""
+        adapter, tiling = backends.owner(values), as_tiling(axis, block)
+        if not adapter.is_known(values):
+            raise RefopsError("the sample data is traced: use refops.choose_scale, and then refops.fake_quantize")
+        values = adapter.to_host(values)
+        values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
+        if not np.isfinite(values).any():
+            raise RefopsError("the sample data has no finite values")
+        tiling.check_axis(values.shape)
+        low, high = calibration.extremes(backends.HOST, values, tiling)
+        return cls.from_range(dtype, low, high, axis, block, power_of_two=power_of_two)
+
+
+PLAIN = {name: Encoding(name) for name, format in FORMATS.items() if format.kind in ("bool", "integer", "float")}
+FLOAT32, INT32, INT64, BOOL = PLAIN["float32"], PLAIN["int32"], PLAIN["int64"], PLAIN["bool"]
 _SMALL_FLOATS = {name: Encoding(name) for name, format in FORMATS.items() if isinstance(format, SmallFloat)}
+
+
+def as_encoding(value: object, name: str) -> Encoding:
+    """An encoding, or the name of a type that needs no scale."""
+    if isinstance(value, Encoding):
+        return value
+    if isinstance(value, str):
+        return Encoding(value)
+    raise refusal(name, repr(value), "an Encoding")
 
 
 @dataclass(frozen=True, init=False)
@@ -68,15 +157,15 @@ class TensorInfo:
         if name != encoding.storage:
             if (name, encoding.dtype) == ("float64", "float32"):
                 data = _round_to_float32(adapter, data)
-            elif _holds_codes_of(name, encoding.format):
-                data = _narrow_codes(adapter, data, encoding.format)
+            elif containers.holds_codes_of(name, encoding.format):
+                data = containers.narrow_codes(adapter, data, encoding.format)
             elif encoding.storage != "int64" or data.dtype != adapter.dtype("int64"):
                 advice = "quantize real values" if encoding.is_quantized else "convert it"
                 raise refusal("the type", name, f"{encoding.storage}: {advice} with {encoding!r}.encode(x)")
         if data.shape[samples:] != self.shape or len(data.shape) < samples:
             raise refusal("the shape", tuple(data.shape), f"{self.shape}{' after an axis of samples' * samples}")
         if not encoding.format.fills_container:
-            _check_codes(adapter, data, encoding.format)
+            containers.check_codes(adapter, data, encoding.format)
         return native(data)
 
 
@@ -159,14 +248,25 @@ def unwrap(tensor: Tensor) -> tuple[Array, Encoding]:
     if name == "float64":
         return _round_to_float32(adapter, native(tensor)), FLOAT32
     if name in _SMALL_FLOATS:
-        return _narrow_codes(adapter, native(tensor), FORMATS[name]), _SMALL_FLOATS[name]
-    if name in PLAIN or name in _NARROW_INTEGERS:
+        return containers.narrow_codes(adapter, native(tensor), FORMATS[name]), _SMALL_FLOATS[name]
+    if name in PLAIN or name in containers.NARROW_INTEGERS:
         raise RefopsError(
             f"got a plain {name} array, whose scale is unknown: "
             "wrap it as refops.QTensor(data, refops.Encoding(dtype, scale, offset))"
             + (f", or with refops.Encoding({name!r}) for plain integers" if name in PLAIN else "")
         )
     raise refusal("the type", name, f"one of {', '.join(PLAIN)}")
+
+
+def real_operand(values: Tensor) -> tuple[Array, Encoding]:
+    """As `unwrap`, but any numbers will do, as they are the values themselves; and float64 is not yet rounded."""
+    if isinstance(values, list | tuple | int | float):
+        values = np.asarray(values)
+    if not isinstance(values, QTensor):
+        name = backends.owner(values).type_name(values)
+        if name in PLAIN or name == "float64":
+            return native(values), PLAIN.get(name, FLOAT32)
+    return unwrap(values)
 
 
 def stored_values(tensor: Tensor) -> Array:
@@ -184,34 +284,6 @@ def with_sample_axis(encoding: Encoding) -> Encoding:
     return Encoding(encoding.dtype, scale, offset, axis, encoding.block)
 
 
-def _holds_codes_of(name: str, format: Format) -> bool:
-    """Whether `name` is the type that ml_dtypes has for the format, such as int4 or float8_e5m2."""
-    return name == format.name or _NARROW_INTEGERS.get(name) == (format.low, format.high)
-
-
-def _narrow_codes(adapter: Adapter, x: Array, format: Format) -> Array:
-    """An array of such a type, in the format's container."""
-    if not isinstance(format, SmallFloat):
-        return adapter.astype(x, format.container)
-    if format.fills_container:
-        return x.view(adapter.dtype("uint8"))
-    return small_floats.encode(adapter, adapter.astype(x, "float32"), format, "half_even")
-
-
-def _check_codes(adapter: Adapter, codes: Array, format: Format) -> None:
-    if adapter.is_known(codes) and not array_api_compat.is_dask_array(codes) and 0 not in codes.shape:
-        low, high = format.code_range
-        for code in int(adapter.xp.min(codes)), int(adapter.xp.max(codes)):
-            expect(low <= code <= high, "a code", code, f"{low} to {high}, for {format.name}")
-
-
 def _round_to_float32(adapter: Adapter, x: Array) -> Array:
     with np.errstate(over="ignore"):
         return adapter.astype(x, "float32")
-
-
-def native(x: Array) -> Array:
-    """NumPy's scalars, subclasses and foreign byte orders as ordinary arrays."""
-    if (type(x) is np.ndarray and x.dtype.isnative) or not isinstance(x, np.ndarray | np.generic):
-        return x
-    return np.asarray(x, x.dtype.newbyteorder("="))

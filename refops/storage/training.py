@@ -11,18 +11,11 @@ from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array
 from refops.errors import blame, expect
 from refops.storage import calibration, codec
-from refops.storage.conversion import real_operand
-from refops.storage.encoding import (
-    FLOAT32,
-    LARGEST_OFFSET,
-    Encoding,
-    as_tiling,
-    check_scale_rank,
-    takes_offset,
-)
+from refops.storage.containers import native
+from refops.storage.encoding import LARGEST_OFFSET, as_tiling, check_scale_rank, takes_offset
 from refops.storage.formats import Format, format_named
 from refops.storage.rounding import Rounding, check_rounding
-from refops.storage.tensor import Tensor, native
+from refops.storage.tensor import FLOAT32, Encoding, Tensor, real_operand
 from refops.storage.tiling import Tiling
 
 

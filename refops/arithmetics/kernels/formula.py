@@ -6,7 +6,7 @@ from refops.arrays.adapter import Array, Arrays
 from refops.ops.core.maths import Maths
 from refops.ops.core.rules import CONTROLS
 from refops.storage import INT32, INT64
-from refops.storage.encoding import PLAIN
+from refops.storage.tensor import PLAIN
 
 
 class Formula(Kernel):

@@ -14,7 +14,7 @@ from refops.ops.core import fields, moved_scales, rules
 from refops.ops.core.maths import Maths
 from refops.ops.core.rules import CONTROLS, Encodings, Rule
 from refops.storage import FLOAT32, INT32, Encoding, Tensor, TensorInfo
-from refops.storage.encoding import as_encoding
+from refops.storage.tensor import as_encoding
 
 
 class Batch(NamedTuple):

@@ -153,9 +153,18 @@ class JaxAdapter(ViewingAdapter):
         return _loop(channel, jnp.zeros((*x[views[0]].shape[:-1], y.shape[-1]), x.dtype), x.shape[-1], len(views))
 
     def scan(
-        self, step: Callable[[Arrays, Array], tuple[Arrays, Arrays]], carry: Arrays, xs: Array
+        self, step: Callable[[Arrays, Any], tuple[Arrays, Arrays]], carry: Arrays, xs: Any
     ) -> tuple[Arrays, Arrays]:
-        return lax.scan(step, tuple(map(_typed_like, step(carry, xs[0])[0], carry)), xs)
+        step = jax.jit(step, inline=True)  # traced once, though called twice
+        first = jax.tree.map(lambda x: x[0], xs)
+        return lax.scan(step, tuple(map(_typed_like, step(carry, first)[0], carry)), xs)
+
+    def repeat(self, goes_on: Callable[[Arrays], Array], step: Callable[[Arrays], Arrays], carry: Arrays) -> Arrays:
+        step = jax.jit(step, inline=True)
+        return tuple(lax.while_loop(goes_on, step, tuple(map(_typed_like, step(carry), carry))))
+
+    def choose(self, flag: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        return lax.cond(flag, if_true, if_false)
 
     def scatter(self, x: Array, rows: Array, updates: Array, ufunc: str | None) -> Array:
         method = {None: "set", "maximum": "max", "minimum": "min"}.get(ufunc) or str(ufunc)

@@ -7,7 +7,7 @@ from refops.comparison import quantization_error
 from refops.errors import RefopsError
 from refops.files.comparing import compare, identify
 from refops.frontends.tflite import load_tflite, save_tflite
-from refops.network import Network, NetworkBuilder, Runner
+from refops.network import Composite, If, Network, NetworkBuilder, Runner, Stream, While
 from refops.network.handle import TensorHandle
 from refops.network.profiler import Profiler
 from refops.network.workload import ExecutionData, Workload
@@ -18,8 +18,10 @@ __all__ = [
     "Accumulator",
     "Adapter",
     "Arithmetic",
+    "Composite",
     "Encoding",
     "ExecutionData",
+    "If",
     "Network",
     "NetworkBuilder",
     "Profiler",
@@ -27,8 +29,10 @@ __all__ = [
     "RefopsError",
     "Rescale",
     "Runner",
+    "Stream",
     "TensorHandle",
     "TensorInfo",
+    "While",
     "Workload",
     "choose_scale",
     "compare",

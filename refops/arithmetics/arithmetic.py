@@ -121,7 +121,8 @@ class Arithmetic:
 
     def kernels_for(self, op: Operator) -> tuple[Callable[..., Any], ...]:
         """A subclass may compute anything, so it gets none of its base's kernels."""
-        return (*self.kernels.get(type(op), ()), *self.kernels.get(Operator, ()))
+        last = (op.own_kernel,) if op.own_kernel else self.kernels.get(Operator, ())
+        return (*self.kernels.get(type(op), ()), *last)
 
 
 ArithmeticLike: TypeAlias = Arithmetic | str

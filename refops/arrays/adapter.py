@@ -148,14 +148,26 @@ class Adapter:
         return carry
 
     def scan(
-        self, step: Callable[[Arrays, Array], tuple[Arrays, Arrays]], carry: Arrays, xs: Array
+        self, step: Callable[[Arrays, Any], tuple[Arrays, Arrays]], carry: Arrays, xs: Any
     ) -> tuple[Arrays, Arrays]:
-        """`carry, ys = step(carry, x)` along the first axis, which is not empty. The `ys` come stacked."""
-        results = []
-        for i in range(xs.shape[0]):
-            carry, ys = step(carry, xs[i, ...])
+        """`carry, ys = step(carry, x)` along the first axis of an array, or of a tuple of them. The `ys` come stacked.
+
+        That axis is not empty.
+        """
+        results, several = [], isinstance(xs, tuple)
+        for i in range((xs[0] if several else xs).shape[0]):
+            carry, ys = step(carry, tuple([x[i, ...] for x in xs]) if several else xs[i, ...])
             results.append(ys)
-        return carry, tuple(self.xp.stack(column) for column in zip(*results, strict=True))
+        return carry, self._stacked(results)
+
+    def repeat(self, goes_on: Callable[[Arrays], Array], step: Callable[[Arrays], Arrays], carry: Arrays) -> Arrays:
+        """`carry = step(carry)` for as long as `goes_on(carry)`."""
+        while goes_on(carry):
+            carry = step(carry)
+        return carry
+
+    def choose(self, flag: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+        return if_true() if flag else if_false()
 
     def ordered_sum(self, x: Array, axis: int) -> Array:
         """0 + x[0] + x[1] + ... along `axis`."""
@@ -200,6 +212,9 @@ class Adapter:
     def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
         """`function` of each index of the first axis, stacked."""
         results = [function(*(x[i, ...] for x in xs)) for i in range(xs[0].shape[0])]
+        return self._stacked(results)
+
+    def _stacked(self, results: Sequence[Arrays]) -> Arrays:
         return tuple(None if column[0] is None else self.xp.stack(column) for column in zip(*results, strict=True))
 
     # In the standard or its companions, but with quicker ways in some libraries

@@ -12,8 +12,9 @@ from refops.arrays import backends
 from refops.arrays.adapter import Array
 from refops.errors import blame, expect
 from refops.network.constants import Constants
-from refops.network.graph import Graph, Layer, NamedTensor
-from refops.network.network import Network
+from refops.network.control import ControlFlow
+from refops.network.graph import Graph, Layer, NamedTensor, State
+from refops.network.network import Network, opened
 from refops.ops import Activation, Operator
 from refops.storage import Tensor, TensorInfo
 from refops.storage.tensor import unwrap
@@ -32,6 +33,7 @@ class NetworkBuilder:
         self._tensors: dict[str, NamedTensor] = {}
         self._constants: dict[str, Array] = {}
         self._required: dict[str, Array] = {}
+        self._states: dict[str, NamedTensor] = {}
         self._varying: set[str] = set()
         self._numbers: dict[str, int] = {}
 
@@ -59,6 +61,20 @@ class NetworkBuilder:
             self._constants[name], info = _described(value)
         return self._register(name, info)
 
+    def state(self, name: str, initial: Tensor) -> NamedTensor:
+        """A tensor that a stream carries from frame to frame. Any other call starts from `initial`."""
+        state = self._states[name] = self.constant(name, initial)
+        self._varying.add(name)
+        return state
+
+    def update(self, state: NamedTensor, value: NamedTensor) -> None:
+        """Make `value` the next frame's `state`. The last update counts."""
+        name = self._own(state).name
+        with blame(f"state {name!r}"):
+            expect(name in self._states, "it", "no state", "one that builder.state gave")
+            expect(self._own(value).info == state.info, "its next value", value.info, state.info)
+        self._states[name] = value
+
     def add(
         self,
         op: Operator,
@@ -79,9 +95,15 @@ class NetworkBuilder:
         with blame(f"layer {name!r}: {op.name}"):
             expect(isinstance(name, str) and name not in self._layers, "name", repr(name), "a string not yet in use")
             keywords = {key: x for key, x in keywords.items() if x is not None}
+            if isinstance(op, ControlFlow):
+                keywords = op.parameters | keywords
             given = [*(operands[:-1] if operands and operands[-1] is None else operands), *keywords.values()]
             described = [(None, self._own(x).info) if isinstance(x, NamedTensor) else _described(x) for x in given]
             call = op.bind([info for _, info in described], list(keywords), to)
+            if isinstance(op, ControlFlow):
+                known = {slot: self._known(x, described[slot][0]) for slot, x in enumerate(given)}
+                op = op.knowing({slot: data for slot, data in known.items() if data is not None})
+                call = dataclasses.replace(call, op=op)
             if activation is not None:
                 fits = isinstance(activation, Activation) and op.results == "y"
                 expect(fits, "activation", repr(activation), "an ops.Activation, on an operator with one output")
@@ -106,6 +128,8 @@ class NetworkBuilder:
         flat = [y for group in outputs for y in (group if isinstance(group, list | tuple) else [group])]
         expect(flat, "the number of outputs", 0, "1 or more")
         constants = tuple(self._tensors[name] for name in self._constants)
+        flows = [layer.op for layer in self._layers.values() if isinstance(layer.op, ControlFlow)]
+        inner = [opened(network)[0].layer_names for op in flows for network in op.networks.values()]
         graph = Graph(
             tuple(self._inputs),
             constants,
@@ -113,9 +137,16 @@ class NetworkBuilder:
             tuple(map(self._own, flat)),
             required=dict(self._required),
             arithmetic=Arithmetic.named(arithmetic),
-            layer_names=frozenset(self._layers),
+            layer_names=frozenset(self._layers).union(*inner),
+            states=tuple(State(self._tensors[name], after) for name, after in self._states.items()),
         )
         return Network(graph, Constants(dict(self._constants)))
+
+    def _known(self, x: NamedTensor | Tensor, data: Array | None) -> Array | None:
+        """An operand's stored values, if it is a constant."""
+        if isinstance(x, NamedTensor):
+            return None if x.name in self._states else self._constants.get(x.name)
+        return data
 
     def _new_name(self, stem: str) -> str:
         """The first of stem, stem_1, ... that is free. Names are never freed, so each search goes on from the last."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from refops.arithmetics import Arithmetic
 from refops.arithmetics.kernel import Operands
+from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array
 from refops.network.program import Prepared, Program, Stage, Values, prepare_stage
 
@@ -32,13 +33,13 @@ class Constants:
         def once(stage: Stage, values: Values) -> Operands:
             key, by_layer = (stage.layer.guid, *stage.constants), self._by_layer(program.arithmetic, adapter)
             if key not in by_layer:
-                by_layer[key] = _kept(adapter, prepare_stage(stage, values))
+                by_layer[key] = kept(adapter, prepare_stage(stage, values))
             return by_layer[key]
 
         known = self._by_program.setdefault(program, {})
         if adapter not in known:
             stages, outputs = program.prepare(self.values, once)
-            known[adapter] = Prepared(stages, _kept(adapter, outputs))
+            known[adapter] = Prepared(stages, kept(adapter, outputs))
         return known[adapter]
 
 
@@ -46,12 +47,14 @@ def _new_store(arithmetic: Arithmetic, adapter: Adapter) -> dict[Any, Operands]:
     return {}
 
 
-def _kept(adapter: Adapter, x: Any) -> Any:
-    """An array, or dicts and tuples of them, as the library's own and read-only."""
+def kept(adapter: Adapter, x: Any) -> Any:
+    """An array, or all those in what was prepared, as the library's own and read-only."""
     if isinstance(x, dict):
-        return {name: _kept(adapter, item) for name, item in x.items()}
-    if isinstance(x, tuple):
-        return tuple(_kept(adapter, item) for item in x)
+        return {name: kept(adapter, item) for name, item in x.items()}
+    if isinstance(x, Prepared):
+        return Prepared(tuple(kept(adapter, stage) for stage in x.stages), kept(adapter, x.outputs))
+    if backends.owner(x) is not backends.HOST:
+        return x
     x = np.asarray(x, order="C").view()
     x.flags.writeable = False
     return adapter.keep(x)

@@ -24,16 +24,18 @@ from refops.ops.core.rules import CONTROLS
 from refops.storage import FLOAT32, Encoding, QTensor, Tensor, TensorInfo, codec
 
 
-def _is_real(x: NamedTensor) -> bool:
+def is_real(x: NamedTensor) -> bool:
     return x.encoding.is_float or x.encoding.is_quantized
 
 
+def trained(graph: Graph) -> list[NamedTensor]:
+    """The constants that are parameters."""
+    states = {state.before.name for state in graph.states}
+    return [x for x in graph.constants if is_real(x) and x.name not in states]
+
+
 def parameters(graph: Graph, constants: Mapping[str, Array]) -> dict[str, Array]:
-    return {
-        x.name: np.array(codec.decode(backends.HOST, constants[x.name], x.encoding))
-        for x in graph.constants
-        if _is_real(x)
-    }
+    return {x.name: np.array(codec.decode(backends.HOST, constants[x.name], x.encoding)) for x in trained(graph)}
 
 
 def stored_parameters(graph: Graph, constants: Mapping[str, Array], given: Mapping[str, Array]) -> dict[str, Array]:
@@ -59,7 +61,13 @@ def operand(x: NamedTensor, tensor: Tensor) -> Array:
 
 
 def apply(
-    graph: Graph, constants: Constants, given: Mapping[str, Array], inputs: Sequence[Array], arithmetic: Arithmetic
+    graph: Graph,
+    constants: Constants,
+    given: Mapping[str, Array],
+    inputs: Sequence[Array],
+    arithmetic: Arithmetic,
+    *,
+    checks: bool = True,
 ) -> Arrays:
     given = _checked(graph, given)
     adapter = backends.common([*given.values(), *inputs])
@@ -69,12 +77,14 @@ def apply(
     moved = [{name: backends.move(x, adapter) for name, x in group.items()} for group in (given, fixed)]
     program, compiled = _differentiable(graph, adapter, arithmetic)
     results, reports = compiled(constants.prepared(program, adapter), *moved)
-    return adapter.detach(faults.unless_at_fault(adapter, results, program.faults, reports), inputs)
+    if checks:
+        results = faults.unless_at_fault(adapter, results, program.faults, reports)
+    return adapter.detach(results, inputs)
 
 
 def _checked(graph: Graph, given: Mapping[str, Array]) -> dict[str, Array]:
     expect(isinstance(given, Mapping), "parameters", type(given), "a dict, as parameters() gives")
-    known, checked = {x.name: x for x in graph.constants if _is_real(x)}, {}
+    known, checked = {x.name: x for x in trained(graph)}, {}
     for name, values in given.items():
         expect(name in known, "a parameter's name", repr(name), "one of those in parameters()")
         with blame(f"parameter {name!r}"):
@@ -114,7 +124,7 @@ class _Pair(NamedTuple):
     def of(cls, adapter: Adapter, graph: Graph, x: NamedTensor, data: Array, like: Array = None) -> "_Pair":
         stored = adapter.stop_gradient(data)
         real = codec.decode(adapter, stored, x.encoding)
-        if like is not None and _is_real(x):
+        if like is not None and is_real(x):
             real = codec.with_gradient(adapter, real, like, _allowed(graph, x))
         return cls(stored, real)
 
@@ -122,7 +132,7 @@ class _Pair(NamedTuple):
 @functools.lru_cache(16)
 def _differentiable(graph: Graph, adapter: Adapter, arithmetic: Arithmetic) -> tuple[Program, Callable[..., Any]]:
     # The parameters vary, as inputs do. Indices and the like stay constants.
-    varying = (*graph.inputs, *filter(_is_real, graph.constants))
+    varying = (*graph.inputs, *filter(is_real, graph.constants))
     program = Program(dataclasses.replace(graph, inputs=varying), arithmetic, folds=False)
     for stage in program.stages:
         with blame(stage.layer):
@@ -147,7 +157,7 @@ def _forward(
 
     def evaluate(position: int, stage: Stage) -> Arrays:
         layer, count = stage.layer, len(stage.targets)
-        has_gradient = any(_is_real(y) and y.info.size for y in layer.outputs)
+        has_gradient = any(is_real(y) and y.info.size for y in layer.outputs)
         likes = _in_float(NativeMaths(adapter), layer, values) if has_gradient else (None,) * count
         if has_gradient and _is_its_own_gradient(stage):
             results = likes
@@ -162,7 +172,7 @@ def _forward(
     reports = program.check_inputs(adapter, {name: pair.stored for name, pair in values.items()})
     reports += program.walk(values, evaluate)
     outputs = program.graph.outputs
-    return tuple(values[y.name].real if _is_real(y) else values[y.name].stored for y in outputs), reports
+    return tuple(values[y.name].real if is_real(y) else values[y.name].stored for y in outputs), reports
 
 
 def _is_its_own_gradient(stage: Stage) -> bool:
@@ -176,7 +186,9 @@ def _in_float(xp: NativeMaths, layer: Layer, values: Mapping[str, _Pair]) -> Arr
     operands = {}
     for name, x in zip(layer.call.names, layer.inputs, strict=True):
         stored, real = values[x.name]
-        operands[name] = stored if name in CONTROLS else layer.op.arrange(xp, name, real)
+        operands[name] = (
+            stored if name in CONTROLS or (layer.op.own_kernel and not is_real(x)) else layer.op.arrange(xp, name, real)
+        )
     results = layer.call.apply(layer.op.kernel, xp, operands)
     if layer.activation:
         return (layer.activation.kernel(xp, codec.straight_through(xp.adapter, results[0], layer.call.to)),)

@@ -4,7 +4,7 @@ import difflib
 import random
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from refops.arithmetics import Arithmetic
 from refops.arrays.adapter import Array, Shape
@@ -64,6 +64,13 @@ class Layer:
         return self.call.activation
 
 
+class State(NamedTuple):
+    """A tensor that a stream carries from frame to frame. Otherwise it is a constant: its initial value."""
+
+    before: NamedTensor
+    after: NamedTensor
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     inputs: tuple[NamedTensor, ...]
@@ -78,6 +85,7 @@ class Graph:
     """Those of the whole model, of which it may be a part."""
     narrow: frozenset[str] = frozenset()
     """The constants whose new values must keep off the lowest code, as weights within ±127 do."""
+    states: tuple[State, ...] = ()
 
     computed: tuple[NamedTensor, ...] = field(init=False)
     tensors: Mapping[str, NamedTensor] = field(init=False)
@@ -89,7 +97,7 @@ class Graph:
     def __post_init__(self) -> None:
         computed = tuple(y for layer in self.layers for y in layer.outputs)
         required = tuple((name, values.tobytes()) for name, values in self.required.items())
-        key = tuple(layer.guid for layer in self.layers), self.inputs, self.outputs, required, self.narrow
+        key = tuple(layer.guid for layer in self.layers), self.inputs, self.outputs, self.states, required, self.narrow
         vars(self).update(
             computed=computed,
             tensors={x.name: x for x in (*self.inputs, *self.constants, *computed)},
@@ -126,9 +134,23 @@ class Graph:
                 waiting += [x.name for x in self.layers[position].inputs if x.name not in given]
         return [self.layers[position] for position in sorted(found)]
 
-    def part(self, outputs: Sequence[NamedTensor], given: Container[str]) -> "Graph":
-        """The layers that compute some tensors from the nearest of those that are `given`, which become inputs."""
-        layers = self.needed_for(outputs, given)
+    def with_state_exposed(self) -> "Graph":
+        """With each state as a further input, and its next value as a further output."""
+        names = {state.before.name for state in self.states}
+        return replace(
+            self,
+            inputs=(*self.inputs, *(state.before for state in self.states)),
+            constants=tuple(x for x in self.constants if x.name not in names),
+            outputs=(*self.outputs, *(state.after for state in self.states)),
+            states=(),
+        )
+
+    def part(self, outputs: Sequence[NamedTensor], given: Container[str], *, cut_outputs: bool = False) -> "Graph":
+        """The layers that compute some tensors from the nearest of those that are `given`, which become inputs.
+
+        With `cut_outputs`, an output that is given is not computed either.
+        """
+        layers = self.needed_for([y for y in outputs if not cut_outputs or y.name not in given], given)
         inside = {y.name for layer in layers for y in layer.outputs}
         outside = {x.name: x for layer in layers for x in layer.inputs if x.name not in inside}
         outside.update({y.name: y for y in outputs if y.name not in inside})
@@ -142,4 +164,5 @@ class Graph:
             layers=tuple(layers),
             outputs=tuple(outputs),
             required={},
+            states=(),
         )

@@ -15,7 +15,8 @@ from refops.network import gradients
 from refops.network.constants import Constants
 from refops.network.graph import Graph, Layer, NamedTensor
 from refops.network.inputs import each_input, stored_inputs
-from refops.network.runner import Runner, packed
+from refops.network.outputs import packed
+from refops.network.runner import Runner
 from refops.storage import Tensor
 from refops.storage.tensor import wrap
 
@@ -73,6 +74,11 @@ class Network:
         return {x.name: wrap(self._constants.values[x.name], x.encoding) for x in self._graph.constants}
 
     @property
+    def states(self) -> tuple[NamedTensor, ...]:
+        """What a stream carries from frame to frame. Any other call starts from their values in `constants`."""
+        return tuple(state.before for state in self._graph.states)
+
+    @property
     def arithmetic(self) -> Arithmetic:
         """The one that it runs in unless another is chosen."""
         return self._graph.arithmetic
@@ -101,6 +107,10 @@ class Network:
         outputs = self._graph.find(names)
         expect(outputs, "names", "empty", "one tensor or more")
         return Network(dataclasses.replace(self._graph, outputs=outputs), self._constants)
+
+    def with_state_exposed(self) -> "Network":
+        """The same network with each state as a further input, and its next value as a further output."""
+        return Network(self._graph.with_state_exposed(), self._constants)
 
     def _evaluate(
         self, inputs: Sequence[Tensor], arithmetic: ArithmeticLike | None, wanted: tuple[NamedTensor, ...] | None

@@ -1,7 +1,7 @@
 """The one interpreter. Networks, workloads, gradients and the bodies of loops all run here."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -83,13 +83,13 @@ class Program:
         step = Step(layer.call, arithmetic, constants)
         self.stages.append(Stage(layer, step, constants, operands, mapped, targets, tuple(done)))
 
-    def prepare(self, constants: Mapping[str, Array], each: Callable[..., Operands] | None = None) -> Prepared:
-        """`each(stage, values)` stands in for `prepare_stage`, as to keep its results."""
+    def prepare(self, constants: Mapping[str, Array], each: Callable[[Stage, Values], Operands]) -> Prepared:
+        """`each` is `prepare_stage`, or stands in for it, as to keep its results."""
         values = dict(constants)
         for stage in self.folded:
             operands = {operand: values[name] for operand, name in stage.operands.items()}
             values.update(zip(stage.targets, _run_now(stage, operands), strict=True))
-        stages = tuple((each or prepare_stage)(stage, values) for stage in self.stages)
+        stages = tuple(each(stage, values) for stage in self.stages)
         return Prepared(stages, {name: values[name] for name in self._outputs if name in self._known})
 
     def walk(self, values: Values, evaluate: Callable[[int, Stage], Arrays]) -> list[faults.Report]:
@@ -108,7 +108,7 @@ class Program:
         self,
         adapter: Adapter,
         prepared: Prepared,
-        inputs: Arrays,
+        inputs: Sequence[Array],
         mapped: bool = False,
         run_stage: Callable[..., Arrays] | None = None,
     ) -> tuple[Arrays, list[faults.Report]]:

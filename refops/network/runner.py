@@ -15,11 +15,13 @@ from refops.arrays.adapter import Adapter, Array, Arrays
 from refops.errors import expect
 from refops.network import mapping, profiler, watching
 from refops.network.constants import Constants
-from refops.network.graph import Graph, NamedTensor
+from refops.network.graph import Graph
 from refops.network.inputs import sample_arrays, stored_inputs, stored_samples
+from refops.network.outputs import packed
 from refops.network.program import program_for
+from refops.network.schedule import schedule_for
+from refops.network.stream import Stream
 from refops.storage import Tensor
-from refops.storage.tensor import with_sample_axis, wrap
 
 
 class Runner:
@@ -69,6 +71,20 @@ class Runner:
             results = tuple(map(library.keep, self.map_on_host([backends.to_host(x) for x in arrays])))
         return packed(outputs, results, samples=True)
 
+    def stream(self) -> Stream:
+        """A new stream, at the initial state. It carries the state from each frame to the next."""
+        stepper = Runner(self._graph.with_state_exposed(), self._constants, self._adapter, self.arithmetic)
+
+        def step(inputs: Sequence[Array]) -> Arrays:
+            stepper._callback = self._callback
+            return stepper.on_stored(inputs)
+
+        schedule = functools.partial(schedule_for, self._graph, self.arithmetic)
+        return Stream(self._graph, self._constants, self._adapter, schedule, step, self._is_watched)
+
+    def _is_watched(self) -> bool:
+        return bool(self._callback or profiler.this_thread.profilers)
+
     # For the rest of refops: on stored values that are already checked
 
     def on_stored(
@@ -81,12 +97,12 @@ class Runner:
         program, adapter = self._program, self._adapter
         if adapter is not backends.HOST:
             inputs = [backends.move(x, adapter) for x in inputs]
-        if (self._callback or profiler.this_thread.profilers) and not adapter.is_tracing():
+        if self._is_watched() and not adapter.is_tracing():
             program = program_for(self._graph, self.arithmetic, False)
             prepared = self._constants.prepared(program, adapter)
             run_stage = functools.partial(watching.run_stage, self._callback)
             with contextlib.nullcontext() if alone else profiler.timed("inference", "Network", adapter.name, 0):
-                results, reports = program.run(adapter, prepared, tuple(inputs), mapped, run_stage)
+                results, reports = program.run(adapter, prepared, inputs, mapped, run_stage)
         else:
             results, reports = program.compiled(adapter, mapped, threaded)(self._prepared, *inputs)
         return faults.unless_at_fault(adapter, results, program.faults, reports) if reports else results
@@ -102,7 +118,7 @@ class Runner:
 
     def map_on_host(self, arrays: Sequence[Array]) -> Arrays:
         """`map`, from NumPy arrays to stored values."""
-        is_watched = bool(self._callback or profiler.this_thread.profilers)
+        is_watched = self._is_watched()
         group = 1 if is_watched else mapping.group_size(self._adapter, self._program.sample_size, len(arrays[0]))
         run = functools.partial(self.on_stored, mapped=True, threaded=False)
         return mapping.map_groups(run, self._graph, arrays, group, pad=self._adapter.compiles, threaded=not is_watched)
@@ -112,9 +128,3 @@ class Runner:
         if self._adapter.compiles:
             zeros = [self._adapter.from_host(np.zeros(x.shape, x.info.dtype)) for x in self._graph.inputs]
             self._program.compiled(self._adapter, False, True)(self._prepared, *zeros)
-
-
-def packed(outputs: Sequence[NamedTensor], results: Sequence[Array], *, samples: bool = False) -> Any:
-    """Stored values as users get them: a tensor, or a tuple of them."""
-    encodings = [with_sample_axis(y.encoding) if samples else y.encoding for y in outputs]
-    return wrap(results[0], encodings[0]) if len(results) == 1 else tuple(map(wrap, results, encodings))

@@ -51,6 +51,8 @@ class Operator:
     keywords: ClassVar[tuple[str, ...]] = ()
     """The operands that are given by name."""
     results: ClassVar[str] = "y"
+    own_kernel: ClassVar[Any] = None
+    """A kernel that serves it in every arithmetic, as for control flow."""
     _key: ClassVar[str]
 
     if TYPE_CHECKING:

@@ -6,7 +6,6 @@ import types
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
-from refops import text
 from refops.arithmetics import Arithmetic, ArithmeticLike
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array, Arrays
@@ -17,6 +16,7 @@ from refops.network.graph import Graph, Layer, NamedTensor
 from refops.network.inputs import each_input, stored_inputs
 from refops.network.outputs import packed
 from refops.network.runner import Runner
+from refops.network.table import table
 from refops.storage import Tensor
 from refops.storage.tensor import wrap
 
@@ -40,16 +40,7 @@ class Network:
         return f"<Network of {len(self.layers)} layers: {inputs} -> {outputs}>"
 
     def __str__(self) -> str:
-        numbers = {x.name: f"in{i}" for i, x in enumerate(self.inputs)}
-        rows: list[Sequence[object]] = [(numbers[x.name], "input", "", *_cells(x)) for x in self.inputs]
-        for i, layer in enumerate(self.layers):
-            sources = ", ".join(numbers[x.name] for x in layer.inputs if x.name in numbers)
-            operator = layer.label
-            for slot, y in enumerate(layer.outputs):
-                numbers[y.name] = f"{i}:{slot}" if len(layer.outputs) > 1 else str(i)
-                rows.append((numbers[y.name], operator, sources, *_cells(y)))
-        rows += [(f"out{i}", "output", numbers.get(y.name, ""), *_cells(y)) for i, y in enumerate(self.outputs)]
-        return text.table((">#", "operator", "from", "shape", "encoding", "tensor"), rows)
+        return table(self._graph)
 
     @property
     def inputs(self) -> tuple[NamedTensor, ...]:
@@ -175,8 +166,3 @@ def part(network: Network, names: Iterable[str], given: Container[str]) -> Netwo
     """The layers that compute some tensors from the nearest of those that are `given`, which become inputs."""
     graph, constants = opened(network)
     return Network(graph.part(graph.find(names), given), constants)
-
-
-def _cells(x: NamedTensor) -> tuple[object, ...]:
-    sizes = (f"{size}(any)" if axis in x.dynamic_axes else str(size) for axis, size in enumerate(x.shape))
-    return "x".join(sizes) or "scalar", x.encoding, text.shortened(x.name)

@@ -60,6 +60,9 @@ class Multiplier:
         self._left = np.maximum(self.shift, 0) % 32 if np.any(self.shift > 0) else None
         self._right = np.maximum(-self.shift, 0)
 
+    def parameters(self, prefix: str = "") -> dict[str, Array]:
+        return {f"{prefix}multiplier": self.multiplier, f"{prefix}shift": self.shift}
+
     def __call__(self, xp: Maths, x: Array) -> Array:
         if self._left is not None:
             x = x << xp.constant(self._left, "int32")

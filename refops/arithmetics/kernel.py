@@ -40,6 +40,10 @@ class Kernel:
     def setup(self) -> None:
         """Work out all that depends on shapes and encodings alone."""
 
+    def parameters(self) -> dict[str, Any]:
+        """What `setup` worked out that a device's own kernel needs, as numbers, words and arrays by name."""
+        return {}
+
     @property
     def tabulated(self) -> bool:
         """Whether it is a costly function of one element. For 8 bits it then runs on NumPy, once for each code."""

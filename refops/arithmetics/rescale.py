@@ -83,6 +83,16 @@ class Rescale:
         nearest = np.rint(scaled) if self.rounding == "float32" else np.floor(scaled) + (scaled % 1 >= 0.5)
         return nearest.astype(np.int64), bits - exponent
 
+    def parameters(self, real: Array) -> dict[str, Any]:
+        """As QuantizeMultiplier has them: real = multiplier·2^(shift − multiplier_bits)."""
+        if self.rounding in ("twice", "twice_half_up", "reduced"):
+            (multiplier, shift), bits = multiplier_and_shift(real, self.multiplier_bits), 31
+        else:
+            bits = {"float32": 24, "float64": 53}.get(self.rounding, self.multiplier_bits)
+            multiplier, places = self.fixed_point(real)
+            shift = bits - places
+        return {"multiplier": multiplier, "shift": shift, "multiplier_bits": bits, "rounding": self.rounding}
+
     def by(self, real: Array) -> Scaling:
         """The function that multiplies by `real` in this way. Its constants are worked out here, once."""
         match self.rounding:

@@ -1,7 +1,7 @@
 """Integer kernels of two operands, and conversions."""
 
 import operator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class _Aligned(IntegerKernel):
         self.shift = shift
         self.multipliers = {name: Multiplier(self.precision(self.scale(name)) / common) for name in "xy"}
         return float(common / 2**shift)
+
+    def parameters(self) -> dict[str, Any]:
+        inputs = self.multipliers["x"].parameters("input_") | self.multipliers["y"].parameters("input2_")
+        return {"left_shift": self.shift} | inputs | super().parameters()
 
     def read(self, xp: Maths, name: str, data: Array) -> Array:
         return self.multipliers[name](xp, super().read(xp, name, data) << self.shift)
@@ -97,6 +101,9 @@ class Prelu(IntegerKernel):
     def setup(self) -> None:
         self.above = Multiplier(self.ratio(self.x.scale))
         self.below = Multiplier(self.ratio(self.x.scale, self.scale("alpha")))
+
+    def parameters(self) -> dict[str, Any]:
+        return self.above.parameters() | self.below.parameters("alpha_") | super().parameters()
 
     def compute(self, xp: Maths, x: Array, alpha: Array) -> Array:
         return xp.where(x < 0, self.below(xp, x * alpha), self.above(xp, x))

@@ -26,6 +26,8 @@ class IntegerKernel(Kernel):
     precision: ClassVar[Any] = np.float64
     """The type that its multipliers are worked out in."""
     compute: Any
+    to_output: Any = None
+    """The Multiplier that gives the output's steps, if one does."""
 
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
@@ -89,6 +91,10 @@ class IntegerKernel(Kernel):
         clamp: Any = self.call.activation
         low, high = (codec.code(bound, self.call.to, self.arithmetic.rounding) for bound in clamp.bounds)
         return low, high
+
+    def parameters(self) -> dict[str, Any]:
+        found = {"clamp_min": self.bounds[0], "clamp_max": self.bounds[1]} if self.to.is_quantized else {}
+        return found | self.to_output.parameters() if self.to_output else found
 
     # Running
 

@@ -1,6 +1,7 @@
 """Convolutions and matrix products, in integers."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -95,6 +96,11 @@ class Product(IntegerKernel):
         y = self.store(xp, self.scaling(repeats)(xp, self.accumulator.add(xp, *parts)))
         y = xp.reshape(y, shape)
         return (xp.moveaxis(y, -1, self.axis) if self.axis != -1 else y,)
+
+    def parameters(self) -> dict[str, Any]:
+        real = np.broadcast_to(self.real, self.call.outputs[0].shape[self.axis])
+        register = {"accumulator_bits": self.accumulator.bits, "accumulator_overflow": self.accumulator.overflow}
+        return self.rescale.parameters(real) | register | super().parameters()
 
     def exact_sums(self, operands: Operands) -> Array:
         """Σ x·w + bias of stored NumPy operands, as int64 in the output's shape, before the accumulator holds it."""

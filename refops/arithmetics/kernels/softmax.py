@@ -56,6 +56,10 @@ class ByteSoftmax(_Softmax):
         real = min(float(np.float32(self.op.beta)) * self.x.scale * 2**26, 2**31 - 1)  # five integer bits
         exponentials = Fixed(host).exp(round_twice(host, differences, real), 5)
         self.exponentials = np.where(differences >= -input_radius(5, real), exponentials, 0)
+        self.real = real
+
+    def parameters(self) -> dict[str, Any]:
+        return Multiplier(self.real).parameters("input_") | {"diff_min": -input_radius(5, self.real)}
 
     def compute(self, xp: Maths, x: Array) -> Array:
         fixed, below_maximum = Fixed(xp), xp.max(x, axis=self.op.axis, keepdims=True) - x

@@ -1,6 +1,7 @@
 """Integer kernels that sum, blend or move codes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,9 @@ class MeanOrSum(IntegerKernel):
             more = min(count.bit_length() - 1, 31 + shift)
             multiplier, shift = (multiplier << more) // count, shift - more
         self.multiplier, self.shift = multiplier, shift % 32 if shift > 0 else shift
+
+    def parameters(self) -> dict[str, Any]:
+        return {"multiplier": self.multiplier, "shift": self.shift} | super().parameters()
 
     def compute(self, xp: Maths, x: Array) -> Array:
         multiplier, shift = xp.constant(self.multiplier, "int32"), xp.constant(self.shift, "int32")

@@ -1,5 +1,7 @@
 """A function of one 8-bit code, worked out once for all of them, and so the same on every array library."""
 
+from typing import Any
+
 import numpy as np
 
 from refops.arithmetics.kernel import Kernel, Operands
@@ -28,6 +30,9 @@ class Table(Kernel):
         codes = np.arange(self.first, self.first + 256).astype(container)
         with np.errstate(all="ignore"):
             self.values: Array = kernel.run(xp, kernel.prepare(xp, {self.name: codes}))[0]
+
+    def parameters(self) -> dict[str, Any]:
+        return self.kernel.parameters() | {"table": self.values, "table_first": self.first}
 
     def batch(self) -> Batch:
         return self.kernel.batch()

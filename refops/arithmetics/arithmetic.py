@@ -30,6 +30,12 @@ class Tolerance:
     floats: Literal["exact", "rounding"] = "rounding"
     """Whether floats are equal, but for exp, log and the like, or agree only to rounding."""
 
+    def __post_init__(self) -> None:
+        with blame("Tolerance"):
+            expect(isinstance(self.steps, int) and self.steps >= 0, "steps", repr(self.steps), "an integer, 0 or more")
+            expect(isinstance(self.libm, bool), "libm", repr(self.libm), "true or false")
+            expect(self.floats in ("exact", "rounding"), "floats", repr(self.floats), "'exact' or 'rounding'")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Arithmetic:

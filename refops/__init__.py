@@ -5,7 +5,10 @@ from refops.arithmetics import Accumulator, Arithmetic, Rescale
 from refops.arrays.adapter import Adapter
 from refops.comparison import quantization_error
 from refops.errors import RefopsError
+from refops.files.arithmetics import read_arithmetic, write_arithmetic
 from refops.files.comparing import compare, identify
+from refops.files.exporting import export
+from refops.files.parameters import layer_parameters
 from refops.frontends.tflite import load_tflite, save_tflite
 from refops.network import Composite, If, Network, NetworkBuilder, Runner, Stream, While
 from refops.network.handle import TensorHandle
@@ -36,11 +39,15 @@ __all__ = [
     "Workload",
     "choose_scale",
     "compare",
+    "export",
     "fake_quantize",
     "identify",
+    "layer_parameters",
     "load_tflite",
     "ops",
     "quantization_error",
+    "read_arithmetic",
     "save_tflite",
     "testing",
+    "write_arithmetic",
 ]

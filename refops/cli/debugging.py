@@ -7,18 +7,17 @@ from typing import Annotated
 import typer
 
 import refops
-from refops.arithmetics import ARITHMETICS
 from refops.cli import process
 from refops.cli.options import Actual, Arithmetic, Html, Inputs, Json, Model
 from refops.comparison.report import Report
-from refops.files import outputs
+from refops.files import arithmetics, outputs
 
 
 def compare(
     model: Model,
     inputs: Inputs,
+    arithmetic: Arithmetic,
     dump: Actual,
-    arithmetic: Arithmetic = None,
     steps: Annotated[int | None, typer.Option(help="How far stored integers may be off.")] = None,
     rtol: Annotated[float | None, typer.Option(help="How far floats may be off, in proportion.")] = None,
     atol: Annotated[float | None, typer.Option(help="How far floats may be off.")] = None,
@@ -26,14 +25,14 @@ def compare(
     html: Html = None,
 ) -> None:
     """Find the first layer where a device's dump goes wrong. Exits with 1 if one does."""
-    outputs.check_targets([html], None, [model.model, *inputs.paths, dump.actual, dump.names])
+    outputs.check_targets([html], None, [model.model, *inputs.paths, dump.actual, arithmetic.path, dump.names])
     network = model.load()
     samples = inputs.read(network, dump.actual)
     report = refops.compare(
         network,
         samples.as_given,
         dump.actual,
-        arithmetic=arithmetic,
+        arithmetic=arithmetic.find(),
         steps=steps,
         rtol=rtol,
         atol=atol,
@@ -47,20 +46,24 @@ def compare(
 def noise(
     model: Model,
     inputs: Inputs,
+    arithmetic: Arithmetic,
     against: Annotated[
         str | None, typer.Option(help="The original float model, or an arithmetic. Default: this graph in float.")
     ] = None,
-    arithmetic: Arithmetic = None,
     as_json: Json = False,
     html: Html = None,
 ) -> None:
     """Rank a quantized model's layers by the noise that each adds."""
-    original = Path(against) if against and against not in ARITHMETICS else None
-    outputs.check_targets([html], None, [model.model, original, *inputs.paths])
+    file = Path(against) if against and not arithmetics.is_name(against) else None
+    outputs.check_targets([html], None, [model.model, file, *inputs.paths, arithmetic.path])
     network = model.load()
-    reference = dataclasses.replace(model, model=original).load() if original else against
+    reference: refops.Network | refops.Arithmetic | None
+    if file and file.suffix.lower() != ".toml":
+        reference = dataclasses.replace(model, model=file).load()
+    else:
+        reference = Arithmetic(against).find()
     samples = inputs.read(network)
-    report = refops.quantization_error(network, samples.arrays, against=reference, arithmetic=arithmetic)
+    report = refops.quantization_error(network, samples.arrays, against=reference, arithmetic=arithmetic.find())
     _show(report, as_json, html)
     process.tell(*samples.notes)
 

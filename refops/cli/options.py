@@ -12,13 +12,15 @@ from typing import Annotated, Any
 import typer
 
 import refops
+from refops import text
 from refops.arithmetics import ARITHMETICS
-from refops.errors import expect, refusal
-from refops.files import dumps, samples
+from refops.errors import RefopsError, expect, refusal
+from refops.files import arithmetics, dumps, samples
 from refops.files.samples import Samples
 from refops.frontends.limits import MAX_TENSOR_ELEMENTS
+from refops.frontends.listing import Listing
+from refops.frontends.tflite.loader import list_tflite
 
-Arithmetic = Annotated[str | None, typer.Option(help=f"Whose bytes to give: {', '.join(ARITHMETICS)}.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Html = Annotated[Path | None, typer.Option(help="Also write the report as one page.")]
 
@@ -28,23 +30,51 @@ class Model:
     """A model's file, and how to load it."""
 
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.")]
+    signature: Annotated[str | None, typer.Option(metavar="NAME", help="Of a model that has several.")] = None
     input_shape: Annotated[list[str] | None, typer.Option(metavar="NAME=4,96,96,3", help="Reshape an input.")] = None
     expose_state: Annotated[bool, typer.Option("--expose-state", help="Make state further inputs and outputs.")] = False
     max_tensor_elements: Annotated[int, typer.Option(help="Refuse a model with a larger tensor.")] = MAX_TENSOR_ELEMENTS
 
     def load(self) -> refops.Network:
+        listing = self.listing()
+        if self.signature is None and len(listing.signatures) > 1:
+            names = text.listed([signature.name for signature in listing.signatures], 20)
+            raise RefopsError(f"{self.model} has the signatures {names}: choose one with --signature")
+        return listing.whole()
+
+    def listing(self) -> Listing:
         shapes = {}
         for entry in self.input_shape or []:
             name, _, shape = entry.rpartition("=")
             sizes = shape.replace("x", ",").split(",")
             expect(name and all(n.strip().isdecimal() for n in sizes), "--input-shape", repr(entry), "NAME=4,96,96,3")
             shapes[name] = [int(n) for n in sizes]
-        return refops.load_tflite(
+        return list_tflite(
             self.model,
+            signature=self.signature,
             input_shapes=shapes,
             expose_state=self.expose_state,
             max_tensor_elements=self.max_tensor_elements,
         )
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Whose bytes to give."""
+
+    arithmetic: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE", help=f"Whose bytes: {', '.join(ARITHMETICS)}, a package's, or a TOML file's."
+        ),
+    ] = None
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.arithmetic) if self.arithmetic and arithmetics.is_file(self.arithmetic) else None
+
+    def find(self) -> refops.Arithmetic | None:
+        return None if self.arithmetic is None else arithmetics.find(self.arithmetic)
 
 
 @dataclass(frozen=True)

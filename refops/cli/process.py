@@ -24,6 +24,7 @@ _FLAGS = {
     "by_layer": "--by-layer",
     "strict=": "--strict",
     "names=": "--names",
+    "arithmetic=": "--arithmetic",
     "signature=": "--signature",
 }
 _QUOTED_OR_KEYWORD = re.compile(rf"(?<!\w)'[^']*'|(?<![\w/.-])({'|'.join(_FLAGS)})(?:=?True|=)?(?![\w/]|\.\w)")

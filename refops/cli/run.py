@@ -26,12 +26,12 @@ _AT_A_TIME = 2**24  # bytes of inputs and outputs between writes
 def run(
     model: Model,
     inputs: Inputs,
+    arithmetic: Arithmetic,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="An .npz of the outputs, by name.")] = None,
     raw: Annotated[Path | None, typer.Option(help="A folder of raw files, inputs too, with a manifest.")] = None,
     top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Print each sample's best classes.")] = None,
     labels: Annotated[Path | None, typer.Option(help="The classes' names, one on each line.")] = None,
     backend: Annotated[str, typer.Option(help="numpy, or jax, which is faster for many samples.")] = "numpy",
-    arithmetic: Arithmetic = None,
     all_tensors: Annotated[bool, typer.Option("--all-tensors", help="Write every computed tensor.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Print each layer's time.")] = False,
     chrome_trace: Annotated[Path | None, typer.Option(help="Write the layers' times as a trace file.")] = None,
@@ -39,7 +39,7 @@ def run(
     """Run a model on one sample or many, and write the stored values of its outputs."""
     wanted = output or raw or top or labels or profile or chrome_trace
     expect(wanted, "the output", "missing", "-o OUT.npz, --raw FOLDER or --top N")
-    outputs.check_targets([output, chrome_trace], raw, [model.model, *inputs.paths, labels])
+    outputs.check_targets([output, chrome_trace], raw, [model.model, *inputs.paths, arithmetic.path, labels])
     network = model.load()
     classes = Classes(network, top or 5, labels) if top or labels else None
     samples = inputs.read(network)
@@ -48,7 +48,7 @@ def run(
         network = network.with_outputs(dict.fromkeys(y.name for y in (*computed, *network.outputs)))
     if backend == "jax":
         process.keep_compiled_models()
-    runner, profiler, lines = network.compile(backend, arithmetic or "armnn"), refops.Profiler(), []
+    runner, profiler, lines = network.compile(backend, arithmetic.find()), refops.Profiler(), []
     with contextlib.ExitStack() as stack:
         npz = stack.enter_context(writing.replacing(output)) if output else None
         folder = None
@@ -68,7 +68,7 @@ def run(
         if folder and npz:
             folder.write_npz(npz, (samples.count,) if samples.has_axis else ())
         if folder and raw:
-            folder.write_manifest(model=model.model.name, arithmetic=runner.arithmetic.name, samples=samples.count)
+            folder.write_manifest(model.model.name, runner.arithmetic, samples.count)
         if chrome_trace:
             profiler.write_chrome_trace(chrome_trace)
     if lines:

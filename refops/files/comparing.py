@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refops import comparison
+from refops.arithmetics import ArithmeticLike
 from refops.comparison.dump import Dump, sample_arrays
 from refops.errors import expect
 from refops.files import dumps
@@ -17,7 +18,7 @@ def compare(
     inputs: Sequence[Tensor],
     actual: Mapping[Any, Tensor] | PathLike,
     *,
-    arithmetic: str | None = None,
+    arithmetic: ArithmeticLike | None = None,
     strict: bool = False,
     by_layer: bool = False,
     names: Mapping[Any, Any] | PathLike | None = None,
@@ -34,7 +35,7 @@ def compare(
     """
     dump = _dump(network, inputs, actual, strict=strict, by_layer=by_layer, names=names)
     if arithmetic is None and (manifest := dumps.manifest_of(actual)):
-        arithmetic = manifest.arithmetic
+        arithmetic = manifest.arithmetic()
     return comparison.compare(network, inputs, dump, arithmetic=arithmetic, **options)
 
 

@@ -137,7 +137,8 @@ def _fail(error: OSError) -> None:
 
 def _in_folder(folder: Path, known: Names) -> Iterator[Entry]:
     ours = Manifest.read(folder)
-    files = [file for file in files_in(folder) if file != folder / manifest.NAME]
+    skipped = {folder / name for name in (manifest.NAME, *(ours.other_files if ours else ()))}
+    files = [file for file in files_in(folder) if file not in skipped]
     sizes = {}
     for file in files:
         with reading.refusing(file):
@@ -150,7 +151,7 @@ def _in_folder(folder: Path, known: Names) -> Iterator[Entry]:
         maps = file in mapped and sizes[file] > 2**20
         if place in listed:
             x = known.network.tensors.get(listed[place]["name"])
-            yield Entry(place, x, partial(reading.raw, file, mapped=maps))
+            yield Entry(place, x, partial(reading.raw if ours and ours.is_raw else _one_tensor, file, mapped=maps))
         elif x := found[naming.without_suffix(place)] or known.network.tensors.get(place):
             yield Entry(place, x, partial(_one_tensor, file, maps))
         else:

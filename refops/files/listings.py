@@ -96,7 +96,7 @@ def _c_arrays(content: str) -> dict[str, Numbers]:
         name = _DECLARATOR.search(declaration)
         if name and content.startswith(";", initializer.end()):
             expect(name[1] not in arrays, f"the number of arrays called {name[1]}", 2, 1)
-            body = _SUFFIX.sub("", _CAST.sub(" ", initializer[1]))
+            body = _SUFFIX.sub("", _CAST.sub(" ", initializer[1])).replace("INT64_MIN", str(-(2**63)))
             if "0x" not in body.lower():
                 body = _FLOAT_SUFFIX.sub("", body)
             notation: Literal["plain", "bytes"] = "bytes" if _BYTE_TYPE.search(declaration) else "plain"

@@ -36,7 +36,7 @@ def file_stems(network: Network) -> dict[str, str]:
     stems = {}
     for name, place in places.items():
         index = network.tensors[name].index
-        stems[name] = "_".join([place, _tail(name)] if index is None else [place, f"tensor{index}", _tail(name)])
+        stems[name] = f"{place}_tensor{'' if index is None else index}_{_tail(name)}"
     return stems
 
 

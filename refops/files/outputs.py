@@ -6,11 +6,11 @@ import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from refops import writing
+from refops.arithmetics import Arithmetic
 from refops.arrays.adapter import Array
 from refops.errors import RefopsError, expect
 from refops.files import dumps, manifest, naming, reading
@@ -49,7 +49,7 @@ def _earlier_files(folder: Path) -> list[str]:
     if not folder.exists():
         return []
     earlier = Manifest.read(folder)
-    ours = {manifest.NAME, *earlier.tensors} if earlier else set()
+    ours = {manifest.NAME, *earlier.tensors, *earlier.other_files} if earlier else set()
     with writing.refusing(folder):
         files = [file for file in folder.iterdir() if not file.name.startswith(".") and file.name != "lost+found"]
     if any(file.name not in ours or file.is_dir() for file in files):
@@ -77,14 +77,14 @@ class RawFolder:
             with (self.folder / file).open("ab") as stream:
                 stream.write(np.ascontiguousarray(values[name], self.tensors[name].info.dtype).tobytes())
 
-    def write_manifest(self, **facts: Any) -> None:
+    def write_manifest(self, model: str, arithmetic: Arithmetic, samples: int) -> None:
         layers = naming.layer_numbers(self.network)
-        sides = {side: [x.name for x in getattr(self.network, side)] for side in ("inputs", "outputs")}
         tensors = [
             {"file": self.files[name], "layer": layers.get(name)} | manifest.describe(x)
             for name, x in self.tensors.items()
         ]
-        manifest.write(self.folder, {"format": manifest.RAW_FORMAT, **facts, **sides, "tensors": tensors})
+        head = manifest.head(manifest.RAW_FORMAT, self.network, arithmetic, samples)
+        manifest.write(self.folder, head | {"model": model, "tensors": tensors})
 
     def write_npz(self, path: Path, leading: tuple[int, ...]) -> None:
         """The network's outputs, with `leading` axes before their own."""

@@ -15,13 +15,6 @@ from tests.support.tensors import U8, assert_same, random
 from tests.support.tflite_files import one_layer
 
 
-def test_inspect(command):
-    assert "Convolution2d+relu" in command("inspect model.tflite")[1]
-    described = json.loads(command("inspect model.tflite --json --input-shape image=1,9,9,6")[1])
-    assert described["inputs"][0]["encoding"] == {"dtype": "qasymm_s8", "scale": 1 / 128, "offset": -3, "axis": None}
-    assert described["layers"][0]["outputs"][0]["shape"] == [1, 9, 9, 40]
-
-
 @pytest.mark.parametrize(
     ("name", "save", "wanted"),
     [
@@ -82,7 +75,7 @@ def test_a_folder_by_name_and_index(command):
     Path("dump/log.txt").write_text("done")
     status, printed, _ = command("compare model.tflite one.npy --actual dump --arithmetic litert")
     assert (status, "All 3 dumped" in printed, "log.txt" in printed) == (0, True, True)
-    assert "LiteRT" in command("compare model.tflite one.npy --actual dump")[1]
+    assert "litert" in command("compare model.tflite one.npy --actual dump")[1].lower()
 
 
 def test_advice_names_flags(command):

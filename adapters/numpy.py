@@ -48,6 +48,9 @@ class NumpyAdapter(ViewingAdapter):
             return np.add.reduce(x, axis, initial=0)
         return np.add.reduce(_terms_first(x, axis), 0, initial=0)
 
+    def running_sum(self, x: Array, axis: int) -> Array:
+        return np.cumsum(x, axis) + np.float32(0)
+
     def ordered_product(self, x: Array, axis: int) -> Array:
         return np.multiply.reduce(_terms_first(x, axis), 0)  # only additions are ever pairwise
 

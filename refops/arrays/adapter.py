@@ -174,6 +174,16 @@ class Adapter:
         first = self.fence(self.xp.zeros_like(index(x, axis, 0)))
         return self.fold(lambda total, term: total + term, first, (x,), axis)
 
+    def running_sum(self, x: Array, axis: int) -> Array:
+        """x[0], x[0] + x[1], ... along `axis`, each from the one before."""
+
+        def step(total: Arrays, term: Array) -> tuple[Arrays, Arrays]:
+            return (total[0] + term,), (total[0] + term,)
+
+        terms = self.xp.moveaxis(x, axis, 0)
+        _, (sums,) = self.scan(step, (self.xp.zeros_like(terms[0, ...]),), terms)
+        return self.xp.moveaxis(sums, 0, axis)
+
     def ordered_product(self, x: Array, axis: int) -> Array:
         """x[0]·x[1]·... along `axis`."""
         return self.fold(lambda a, b: self.fence(a * b), self.xp.ones_like(index(x, axis, 0)), (x,), axis)

@@ -21,6 +21,7 @@ _PADDED = (*_CONVOLUTIONS, ops.Pooling2d, ops.Pooling3d, ops.Pad)
 _POINTWISE = (ops.Activation, ops.Prelu, ops.ElementwiseUnary, ops.ElementwiseBinary, ops.Cast, ops.Dequantize)
 _LIBM_OPERATORS = (ops.Softmax, ops.LogSoftmax, ops.Normalization, ops.Lstm, ops.QLstm, ops.DetectionPostProcess)
 _LIBM_FUNCTIONS = {"sigmoid", "tanh", "soft_relu", "elu", "gelu", "exp", "log", "sin", "power"}
+_LIBM_FUNCTIONS |= {"cos", "erf", "gelu_tanh", "atan2"}
 
 
 def uses_libm(layer: Layer) -> bool:

@@ -14,6 +14,9 @@ from refops.ops.lstm import *
 from refops.ops.matmul import *
 from refops.ops.normalization import *
 from refops.ops.pooling import *
+from refops.ops.recurrence import *
 from refops.ops.reduction import *
+from refops.ops.selection import *
 from refops.ops.shaping import *
 from refops.ops.slicing import *
+from refops.ops.summation import *

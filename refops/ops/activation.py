@@ -25,13 +25,32 @@ def sigmoid(xp: Maths, x: Array) -> Array:
     return xp.div(xp.cast(x >= -88.0, "float32"), 1 + xp.exp(xp.clip(-x, -math.inf, 88.0)))
 
 
+def _normal_tail(xp: Maths, z: Array) -> Array:
+    """erfc(z) / 2, for z from 0 to 10. The array API has no erf: it is e^(-z²) times a polynomial in 1/(1 + z/2)."""
+    return xp.mul(_polynomial(xp, _erfc_series(), xp.div(2.0, 2 + z)), xp.exp(-xp.mul(z, z)))
+
+
+def _polynomial(xp: Maths, coefficients: list[float], t: Array) -> Array:
+    return functools.reduce(lambda total, c: xp.plus(xp.mul(total, t), c), coefficients, 0.0)
+
+
+def erf(xp: Maths, x: Array) -> Array:
+    # Near zero, 1 − erfc would lose its digits, and Taylor's series is short.
+    near = xp.clip(x, -1.0, 1.0)
+    taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(10, -1, -1)]
+    far = 1 - xp.mul(2.0, _normal_tail(xp, xp.clip(abs(x), 0.0, 10.0)))
+    return xp.where(abs(x) < 1, xp.mul(near, _polynomial(xp, taylor, xp.mul(near, near))), xp.where(x < 0, -far, far))
+
+
 def _gelu(xp: Maths, x: Array) -> Array:
-    """x·Φ(x). The array API has no erf, so the tail of Φ is e^(-z²) times a polynomial in 1/(1 + z/2)."""
-    z = xp.mul(xp.clip(abs(x), 0.0, 14.0), math.sqrt(0.5))
-    t = xp.div(2.0, 2 + z)
-    series = functools.reduce(lambda total, c: xp.plus(xp.mul(total, t), c), _erfc_series(), 0.0)
-    tail = xp.mul(series, xp.exp(-xp.mul(z, z)))
+    """x·Φ(x)."""
+    tail = _normal_tail(xp, xp.mul(xp.clip(abs(x), 0.0, 14.0), math.sqrt(0.5)))
     return xp.where(x < -14.0, -0.0, xp.mul(x, xp.where(x < 0, tail, 1 - tail)))
+
+
+def _gelu_tanh(xp: Maths, x: Array) -> Array:
+    inner = xp.mul(math.sqrt(2 / math.pi), x + xp.mul(xp.mul(xp.mul(0.044715, x), x), x))
+    return xp.mul(xp.mul(0.5, x), 1 + xp.tanh(inner))
 
 
 @functools.cache
@@ -53,6 +72,7 @@ _FUNCTIONS: dict[str, Callable[[Maths, Array, Any, Any], Array]] = {
     "elu": lambda xp, x, a, b: xp.where(x >= 0, x, xp.mul(a, xp.exp(xp.clip(x, -math.inf, 0.0)) - 1)),
     "hard_swish": lambda xp, x, a, b: xp.div(xp.mul(x, xp.clip(x + 3, 0.0, 6.0)), 6.0),
     "gelu": lambda xp, x, a, b: _gelu(xp, x),
+    "gelu_tanh": lambda xp, x, a, b: _gelu_tanh(xp, x),
 }
 # The parameters that each function has, with their defaults; None where there is no usable one.
 _PARAMETERS: dict[str, dict[str, float | None]] = {
@@ -69,12 +89,13 @@ class Activation(Pointwise):
 
     tanh is a·tanh(b·x), with a = b = 1 by default, and linear is a·x + b, with a = 1 and b = 0.
     bounded_relu is min(a, max(b, x)): `a` is the upper bound. It needs `a`, as do leaky_relu
-    (a·x below zero) and elu (a·(eˣ − 1) below zero). gelu is the exact form, not the tanh one.
+    (a·x below zero) and elu (a·(eˣ − 1) below zero). gelu is the exact form, and gelu_tanh is
+    x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³))).
     """
 
     function: Literal[
         "sigmoid", "tanh", "linear", "relu", "bounded_relu", "soft_relu", "leaky_relu",
-        "abs", "sqrt", "square", "elu", "hard_swish", "gelu",
+        "abs", "sqrt", "square", "elu", "hard_swish", "gelu", "gelu_tanh",
     ]  # fmt: skip
     a: Number | None = None
     b: Number | None = None
@@ -101,7 +122,7 @@ class Activation(Pointwise):
 
     @property
     def tabulated(self) -> bool:
-        return self.function in ("sigmoid", "tanh", "soft_relu", "elu", "gelu")
+        return self.function in ("sigmoid", "tanh", "soft_relu", "elu", "gelu", "gelu_tanh")
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         return x.shape

@@ -1,6 +1,7 @@
 """Changes of type. Reading decodes and writing encodes, so these kernels have nothing left to do."""
 
 import dataclasses
+from typing import Annotated
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from refops.ops.core.pointwise import Pointwise
 from refops.ops.core.rules import Rule
 from refops.storage import FLOAT32, Encoding, TensorInfo
 
-__all__ = ["Cast", "Dequantize", "FakeQuantization", "Quantize"]
+__all__ = ["Cast", "Dequantize", "FakeQuant", "FakeQuantization", "Quantize", "Reinterpret"]
 
 
 def _as_codes(data: rules.Operands, to: Encoding) -> tuple[rules.Operands, Encoding]:
@@ -21,9 +22,18 @@ def _as_codes(data: rules.Operands, to: Encoding) -> tuple[rules.Operands, Encod
     return data if is_bias else {"x": rules.codes_of(data["x"])}, rules.codes_of(to)
 
 
+def _as_stored(data: rules.Operands, to: Encoding) -> tuple[rules.Operands, Encoding]:
+    return {"x": Encoding(data["x"].storage)}, Encoding(to.storage)
+
+
+_CODES = Condition("a type of integer codes", lambda encoding: "int" in encoding.storage)
+_WHOLE_CODES = Condition(
+    "integer codes of 8 bits or more", lambda to: "int" in to.storage and to.format.fills_container
+)
 _QUANTIZES = Rule(gives=Condition("a quantized encoding", lambda to: to.is_quantized), default=None)
 _DEQUANTIZES = Rule(gives=Condition("a float type", lambda to: to.is_float), default=lambda data: FLOAT32)
 _CASTS = dataclasses.replace(rules.EXACT, takes=rules.ANYTHING, gives=rules.ANYTHING, default=None, view=_as_codes)
+_REINTERPRETS = dataclasses.replace(_CASTS, takes=_CODES, gives=_WHOLE_CODES, view=_as_stored)
 
 
 class _Conversion(Pointwise):
@@ -90,3 +100,34 @@ class FakeQuantization(_Conversion):
 
     def kernel(self, xp: Maths, x: Array) -> Array:
         return xp.cast(xp.encode(x, self.encoding()), "float32")
+
+
+class Reinterpret(_Conversion):
+    """The stored integers of x, whatever its scale, as those of the encoding `to`, which is required."""
+
+    @property
+    def rule(self) -> Rule:
+        return _REINTERPRETS
+
+
+class FakeQuant(_Conversion):
+    """x on the nearest of 2^bits even steps from `min` to `max`, which are moved so that zero is one of them.
+
+    It is TensorFlow's FakeQuantWithMinMaxArgs.
+    """
+
+    min: Finite = -6.0
+    max: Finite = 6.0
+    bits: Annotated[int, Condition("from 2 to 16", lambda n: 2 <= n <= 16)] = 8
+
+    def validate(self) -> None:
+        expect(np.float32(self.min) < np.float32(self.max), "min", self.min, f"less than max, {self.max}")
+
+    def kernel(self, xp: Maths, x: Array) -> Array:
+        top = np.float32(2**self.bits - 1)
+        scale = (np.float32(self.max) - np.float32(self.min)) / top
+        zero = np.floor(np.clip(-np.float32(self.min) / scale, 0, top).astype(np.float64) + 0.5).astype(np.float32)
+        low, high = float(-zero * scale), float((top - zero) * scale)
+        steps = xp.mul(xp.plus(xp.clip(x, low, high), -low), float(1 / scale))
+        whole = xp.floor(steps)
+        return xp.plus(xp.mul(xp.where(steps - whole < 0.5, whole, whole + 1), float(scale)), low)

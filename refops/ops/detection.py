@@ -96,8 +96,8 @@ class DetectionPostProcess(Operator):
         def keep_best(state: Arrays, _: Array) -> tuple[Arrays, Arrays]:
             (scores,) = state
             best = xp.argmax(scores, axis=1)
-            overlap = _overlap(xp, xp.take(corners, best, axis=1)[..., None], corners[:, None, :])
-            gone = (overlap > self.nms_iou_threshold) | (positions == best[:, None])
+            shared = overlap(xp, xp.take(corners, best, axis=1)[..., None], corners[:, None, :])
+            gone = (shared > self.nms_iou_threshold) | (positions == best[:, None])
             return (xp.where(gone, -math.inf, scores),), (best, xp.max(scores, axis=1))
 
         candidates = xp.where(scores >= self.nms_score_threshold, scores, -math.inf)
@@ -105,7 +105,7 @@ class DetectionPostProcess(Operator):
         return kept.mT, best.mT
 
 
-def _overlap(xp: Maths, a: Array, b: Array) -> Array:
+def overlap(xp: Maths, a: Array, b: Array) -> Array:
     """Intersection over union, of boxes whose first axis holds their corners."""
 
     def area(sides: Array) -> Array:

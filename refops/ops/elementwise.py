@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from refops.arrays.adapter import Array, Shape
+from refops.ops.activation import erf
 from refops.ops.core import rules
 from refops.ops.core.fields import broadcast
 from refops.ops.core.maths import Maths
@@ -28,6 +29,7 @@ def _shared_unless_quantized(data: rules.Operands) -> Encoding:
 
 _ARITHMETIC = dataclasses.replace(rules.EXACT, default=_shared_unless_quantized, view=_int32_as_codes)
 _EXTREME = dataclasses.replace(rules.SELECTS, view=_int32_as_codes)
+_BITWISE = dataclasses.replace(rules.EXACT, takes=rules.INTEGERS, gives=rules.INTEGERS)
 
 
 class _Binary(Pointwise):
@@ -39,18 +41,27 @@ class ElementwiseBinary(_Binary):
     """x and y combined, with NumPy's broadcasting. sq_diff is (x − y)².
 
     Integers are computed as integers, whatever their scale, and wrap on overflow: div truncates toward
-    zero, as a negative power does, and x/0 is 0.
+    zero, as a negative power does, and x/0 is 0. mod is what div leaves, with the sign of x, and floor_mod what
+    floor_div leaves. atan2 is the angle of the point (y, x). The bitwise ones take plain integers, and a shift's count
+    is clamped to the bits that there are.
 
     `shift_int16` is TFLite's pot_scale_int16, and matters in "litert" arithmetic alone: a 16-bit add or sub
     whose scales are all powers of two then shifts one operand instead of rescaling both.
     """
 
     armnn = "ElementwiseBinary, Elementwise"
-    operation: Literal["add", "sub", "mul", "div", "maximum", "minimum", "sq_diff", "power", "floor_div"]
+    operation: Literal[
+        "add", "sub", "mul", "div", "maximum", "minimum", "sq_diff", "power", "floor_div", "mod", "floor_mod", "atan2",
+        "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift",
+    ]  # fmt: skip
     shift_int16: bool = False
 
     @property
     def rule(self) -> Rule:
+        if self.operation == "atan2":
+            return rules.REAL
+        if self.operation not in _ON_FLOATS:
+            return _BITWISE
         return _EXTREME if self.operation in ("maximum", "minimum") else _ARITHMETIC
 
     def kernel(self, xp: Maths, x: Array, y: Array) -> Array:
@@ -83,6 +94,22 @@ def _integer_power(xp: Maths, x: Array, y: Array) -> Array:
     return xp.where((y >= 0) | (abs(x) == 1), power, 0)
 
 
+def _remainder(xp: Maths, x: Array, y: Array) -> Array:
+    """With the sign of x: C's fmod and %."""
+    if xp.is_float(x):
+        return xp.copysign(xp.remainder(abs(x), abs(y)), x)
+    return x - _integer_quotient(xp, x, y, truncate=True) * y
+
+
+def _floor_remainder(xp: Maths, x: Array, y: Array) -> Array:
+    rest = _remainder(xp, x, y)
+    return xp.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+
+
+def _shift_count(xp: Maths, y: Array) -> Array:
+    return xp.clip(y, 0, xp.iinfo(y.dtype).bits - 1)
+
+
 _ON_FLOATS: dict[str, Callable[[Maths, Array, Array], Array]] = {
     "add": lambda xp, x, y: x + y,
     "sub": lambda xp, x, y: x - y,
@@ -93,29 +120,43 @@ _ON_FLOATS: dict[str, Callable[[Maths, Array, Array], Array]] = {
     "sq_diff": lambda xp, x, y: xp.mul(x - y, x - y),
     "power": lambda xp, x, y: xp.pow(x, y),
     "floor_div": _floor_of_quotient,
+    "mod": _remainder,
+    "floor_mod": _floor_remainder,
+    "atan2": lambda xp, x, y: xp.atan2(x, y),
 }
 _ON_INTEGERS = _ON_FLOATS | {
     "div": lambda xp, x, y: _integer_quotient(xp, x, y, truncate=True),
     "power": _integer_power,
     "floor_div": lambda xp, x, y: _integer_quotient(xp, x, y, truncate=False),
+    "bitwise_and": lambda xp, x, y: x & y,
+    "bitwise_or": lambda xp, x, y: x | y,
+    "bitwise_xor": lambda xp, x, y: x ^ y,
+    "left_shift": lambda xp, x, y: x << _shift_count(xp, y),
+    "right_shift": lambda xp, x, y: x >> _shift_count(xp, y),
 }
 
 
 class ElementwiseUnary(Pointwise):
-    """One function of each element. rsqrt is 1/√x. Outside a function's domain the result is NaN or infinite."""
+    """One function of each element. rsqrt is 1/√x. Outside a function's domain the result is NaN or infinite.
+
+    round takes halves to the even neighbour, and the sign of NaN is 0.
+    """
 
     armnn = "ElementwiseUnary, LogicalUnary, Floor"
-    operation: Literal["abs", "exp", "sqrt", "rsqrt", "neg", "log", "sin", "ceil", "floor", "logical_not"]
+    operation: Literal[
+        "abs", "exp", "sqrt", "rsqrt", "neg", "log", "sin", "cos", "erf",
+        "ceil", "floor", "round", "sign", "logical_not",
+    ]  # fmt: skip
 
     @property
     def rule(self) -> Rule:
         if self.operation == "logical_not":
             return rules.LOGICAL
-        return rules.EXACT if self.operation in ("abs", "neg", "ceil", "floor") else rules.REAL
+        return rules.EXACT if self.operation in ("abs", "neg", "ceil", "floor", "round", "sign") else rules.REAL
 
     @property
     def tabulated(self) -> bool:
-        return self.operation in ("exp", "log", "sin")
+        return self.operation in ("exp", "log", "sin", "cos", "erf")
 
     def infer_shape(self, x: TensorInfo) -> Shape:
         return x.shape
@@ -124,6 +165,10 @@ class ElementwiseUnary(Pointwise):
         match self.operation:
             case "neg":
                 return -x
+            case "erf":
+                return erf(xp, x)
+            case "sign":
+                return xp.astype(x > 0, x.dtype) - xp.astype(x < 0, x.dtype)
             case "rsqrt":
                 return xp.div(1.0, xp.sqrt(x))
         return getattr(xp, self.operation)(x)

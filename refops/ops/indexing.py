@@ -6,13 +6,13 @@ from typing import Literal
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect
 from refops.ops.core import rules
-from refops.ops.core.fields import axis_of, resized
+from refops.ops.core.fields import Natural, axis_of, broadcast, resized
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Call, Check, Mover, Operator
 from refops.ops.core.rules import Rule
 from refops.storage import INT32, TensorInfo
 
-__all__ = ["Gather", "GatherNd", "ScatterNd"]
+__all__ = ["DynamicSlice", "DynamicUpdateSlice", "Gather", "GatherElements", "GatherNd", "ScatterNd"]
 
 
 def _in_range(sizes: Shape, *, negative: bool) -> Check:
@@ -133,3 +133,81 @@ class ScatterNd(Operator):
         matrix, rows = _as_matrix(xp, x, indices.shape[-1]), _rows(xp, indices, x.shape)
         updates = xp.reshape(updates, (rows.shape[0], matrix.shape[1]))
         return xp.reshape(xp.scatter(matrix, rows, updates, ufunc.get(self.function)), x.shape)
+
+
+class GatherElements(Mover):
+    """For each index, the element of x at the same place but for `axis`: NumPy's take_along_axis.
+
+    The other axes broadcast. Negative indices count from the end.
+    """
+
+    axis: int = 0
+
+    def infer_shape(self, x: TensorInfo, indices: TensorInfo) -> Shape:
+        _check_not_empty(x, (x.shape[axis_of(self.axis, x.shape)],), indices)
+        expect(indices.ndim == x.ndim, "the shape of indices", indices.shape, f"rank {x.ndim}, as x has")
+        return broadcast(x=resized(x.shape, self.axis, 1), indices=indices.shape)
+
+    def checks(self, call: Call) -> list[Check]:
+        return [_in_range((call.inputs[0].shape[self.axis],), negative=True)]
+
+    def kernel(self, xp: Maths, x: Array, indices: Array) -> Array:
+        return xp.take_along_axis(x, _wrapped(xp, indices, x.shape[self.axis]), axis=self.axis % x.ndim)
+
+
+def _check_part(x: TensorInfo, name: str, part: Shape, indices: TensorInfo) -> None:
+    fits = len(part) == x.ndim and all(size <= n for size, n in zip(part, x.shape, strict=True))
+    expect(fits, name, part, f"one that fits in {x.shape}")
+    expect(indices.shape == (x.ndim,), "the shape of indices", indices.shape, f"({x.ndim},), a start for each axis")
+
+
+def _from_start(xp: Maths, indices: Array, axis: int, room: int) -> Array:
+    return xp.cast(xp.clip(indices[axis], 0, room), "int32")
+
+
+class DynamicSlice(Mover):
+    """`size` elements on each axis, from the starts in `indices`.
+
+    A start that leaves no room is a bad index; with `clamp` it moves to the nearest that does.
+    """
+
+    size: tuple[Natural, ...]
+    clamp: bool = False
+
+    def infer_shape(self, x: TensorInfo, indices: TensorInfo) -> Shape:
+        _check_part(x, "size", self.size, indices)
+        return self.size
+
+    def checks(self, call: Call) -> list[Check]:
+        starts = tuple(n - size + 1 for n, size in zip(call.inputs[0].shape, self.size, strict=True))
+        return [] if self.clamp else [_in_range(starts, negative=False)]
+
+    def kernel(self, xp: Maths, x: Array, indices: Array) -> Array:
+        for axis, size in enumerate(self.size):
+            if room := x.shape[axis] - size:
+                x = xp.take(x, _from_start(xp, indices, axis, room) + xp.arange(size, dtype=xp.int32), axis=axis)
+        return x
+
+
+class DynamicUpdateSlice(Mover):
+    """x, with `updates` written over it from the starts in `indices`, which move to the nearest that leave room."""
+
+    @property
+    def rule(self) -> Rule:
+        return rules.JOINS
+
+    def infer_shape(self, x: TensorInfo, updates: TensorInfo, indices: TensorInfo) -> Shape:
+        _check_part(x, "the shape of updates", updates.shape, indices)
+        return x.shape
+
+    def kernel(self, xp: Maths, x: Array, updates: Array, indices: Array) -> Array:
+        if 0 in updates.shape:
+            return x
+        covered = xp.asarray(True)
+        for axis, size in enumerate(updates.shape):
+            if room := x.shape[axis] - size:
+                within = xp.arange(x.shape[axis], dtype=xp.int32) - _from_start(xp, indices, axis, room)
+                covered = covered & xp.reshape((within >= 0) & (within < size), (-1, *[1] * (x.ndim - 1 - axis)))
+                if size > 1:  # else it broadcasts
+                    updates = xp.take(updates, xp.clip(within, 0, size - 1), axis=axis)
+        return xp.where(covered, updates, x)

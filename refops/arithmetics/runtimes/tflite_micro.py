@@ -1,7 +1,7 @@
 """TFLite Micro's reference kernels."""
 
 from refops import ops
-from refops.arithmetics.kernels import activation, lstm, softmax, spatial
+from refops.arithmetics.kernels import activation, lstm, softmax, spatial, summation
 from refops.arithmetics.runtimes.tflite import TFLITE
 
 TFLITE_MICRO = TFLITE.replace(
@@ -9,6 +9,8 @@ TFLITE_MICRO = TFLITE.replace(
     types=("int8", "int16"),
     kernels={
         ops.Activation: (activation.ClampCodes, activation.FixedPointSigmoid),
+        ops.AddN: summation.ShiftedSum,
+        ops.CumSum: summation.ShiftedSum,
         ops.L2Normalization: spatial.UncheckedL2Normalization,
         ops.Softmax: softmax.ShortSoftmaxOfFloatTables,
         ops.UnidirectionalSequenceLstm: lstm.InterpolatingLstm,

@@ -1,0 +1,116 @@
+"""Recurrent layers that are simpler than an LSTM."""
+
+from refops.arrays.adapter import Array, Arrays, Shape
+from refops.errors import expect
+from refops.ops.activation import Activation
+from refops.ops.core.fields import Positive
+from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Batch, Call, Operator
+from refops.storage import TensorInfo
+
+__all__ = ["SequenceRnn", "Svdf"]
+
+
+class _Stateful(Operator):
+    activation: Activation | None = None
+    asymmetric_inputs: bool = False
+
+    def activate(self, xp: Maths, y: Array) -> Array:
+        return self.activation.kernel(xp, y) if self.activation else y
+
+    def arrange(self, xp: Maths, name: str, operand: Array) -> Array:
+        return operand.mT if name in ("weights", "recurrent_weights") else operand
+
+
+def _expect_shapes(**pairs: tuple[TensorInfo | None, Shape]) -> None:
+    for name, (operand, shape) in pairs.items():
+        if operand is not None:
+            expect(operand.shape == shape, f"the shape of {name}", operand.shape, shape)
+
+
+class SequenceRnn(_Stateful):
+    """state' = activation(bias + weights·x + recurrent_weights·state), for each step of x.
+
+    x is (batch, time, inputs), or (time, batch, inputs) if `time_major`. The weights are (units, inputs) and
+    (units, units). `asymmetric_inputs` is as FullyConnected's.
+    """
+
+    results = "state, output sequence"
+    time_major: bool = False
+
+    def infer_shape(
+        self, x: TensorInfo, state: TensorInfo, weights: TensorInfo, recurrent_weights: TensorInfo, bias: TensorInfo
+    ) -> list[Shape]:
+        expect(x.ndim == 3 and all(x.shape), "the shape of x", x.shape, "batch, time and inputs, none empty")
+        units = bias.size
+        _expect_shapes(
+            state=(state, (x.shape[self.time_major], units)),
+            weights=(weights, (units, x.shape[2])),
+            recurrent_weights=(recurrent_weights, (units, units)),
+            bias=(bias, (units,)),
+        )
+        return [state.shape, (*x.shape[:2], units)]
+
+    def batch(self, call: Call) -> Batch:
+        return Batch(0 if self.time_major else 1, ("x", "state"))
+
+    def kernel(
+        self, xp: Maths, x: Array, state: Array, weights: Array, recurrent_weights: Array, bias: Array
+    ) -> Arrays:
+        def step(state: Arrays, from_input: Array) -> tuple[Arrays, Arrays]:
+            y = self.activate(xp, xp.matmul(state[0], recurrent_weights, from_input))
+            return (y,), (y,)
+
+        x = x if self.time_major else xp.moveaxis(x, 1, 0)
+        sums = xp.matmul(xp.reshape(x, (-1, x.shape[2])), weights, bias)
+        (state,), (sequence,) = xp.scan(step, (state,), xp.reshape(sums, (*x.shape[:2], sums.shape[1])))
+        return state, sequence if self.time_major else xp.moveaxis(sequence, 0, 1)
+
+
+class Svdf(_Stateful):
+    """One step of a filter over features and time that is factored to a low `rank`.
+
+    Each of F filters puts weights·x at the end of its memory, and drops the oldest value. A unit is its bias plus
+    Σ memory·time_weights over `rank` neighbouring filters, through the activation. x is (batch, inputs), the weights
+    (F, inputs), time_weights (F, length) and the state (batch, F·length). `asymmetric_inputs` is as FullyConnected's.
+    """
+
+    results = "state, y"
+    rank: Positive = 1
+
+    def infer_shape(
+        self,
+        x: TensorInfo,
+        state: TensorInfo,
+        weights: TensorInfo,
+        time_weights: TensorInfo,
+        bias: TensorInfo | None = None,
+    ) -> list[Shape]:
+        expect(x.ndim == 2, "the shape of x", x.shape, "(batch, inputs)")
+        fits = time_weights.ndim == 2 and time_weights.size and time_weights.shape[0] % self.rank == 0
+        expect(fits, "the shape of time_weights", time_weights.shape, f"(a multiple of {self.rank}, length)")
+        filters = time_weights.shape[0]
+        _expect_shapes(
+            state=(state, (x.shape[0], time_weights.size)),
+            weights=(weights, (filters, x.shape[1])),
+            bias=(bias, (filters // self.rank,)),
+        )
+        return [state.shape, (x.shape[0], filters // self.rank)]
+
+    def batch(self, call: Call) -> Batch:
+        return Batch(1, ("x", "state"))
+
+    def kernel(
+        self, xp: Maths, x: Array, state: Array, weights: Array, time_weights: Array, bias: Array | None = None
+    ) -> Arrays:
+        state, y = self.advance(xp, xp.matmul(x, weights), state, time_weights, bias)
+        return state, self.activate(xp, y)
+
+    def advance(self, xp: Maths, features: Array, state: Array, time_weights: Array, bias: Array | None) -> Arrays:
+        """The new state and the units' sums, in floats or in integers."""
+        batch, filters = features.shape
+        memory = xp.reshape(state, (batch, *time_weights.shape))
+        memory = xp.concat([memory[..., 1:], features[..., None]], axis=2)
+        responses = xp.dot(memory, time_weights[None, ...], 2)
+        y = xp.total(xp.reshape(responses, (batch, filters // self.rank, self.rank)), [2])
+        return xp.reshape(memory, state.shape), y if bias is None else y + bias

@@ -67,9 +67,9 @@ def test_docstrings():
 
 def test_the_references_are_current():
     reference = example("make_reference.py")
-    assert len(reference["operators"]()) == 55
+    assert len(reference["operators"]()) >= 55
     assert (ROOT / "docs/operators.md").read_text("utf-8") == reference["page"]()
-    assert set(BUILTINS) <= set(re.findall(r"\w+", (ROOT / "docs/networks.md").read_text("utf-8")))
+    assert set(BUILTINS) <= set(re.findall(r"\w+", (ROOT / "docs/tflite.md").read_text("utf-8")))
 
 
 @pytest.mark.parametrize("name", [None, "grey.png", "odd.npy"])

@@ -101,6 +101,11 @@ class Assembly:
             self._joined[x] = self.builder.constant(self._free(x.name), x.value)
         return self._joined[x]
 
+    def fixed_input(self, name: str, value: Tensor) -> NamedTensor:
+        """An input that can have one value only, as a shape depends on it."""
+        constant = self._foreseen[name] = Constant(name, value)
+        return self.builder.input(name, constant.info, must_equal=constant.data)
+
     def stand_in(self, name: str, info: TensorInfo) -> NamedTensor:
         """A refused operator's output, so that the operators after it can be judged too."""
         return self.builder.input(self._free(name), info)

@@ -11,6 +11,8 @@ from refops import Encoding, QTensor
 _OPTIONS = {
     "AVERAGE_POOL_2D": "Pool2D", "MAX_POOL_2D": "Pool2D", "L2_POOL_2D": "Pool2D", "L2_NORMALIZATION": "L2Norm",
     "MEAN": "Reducer", "SUM": "Reducer", "REDUCE_MAX": "Reducer", "REDUCE_MIN": "Reducer", "REDUCE_PROD": "Reducer",
+    "REDUCE_ANY": "Reducer", "REDUCE_ALL": "Reducer", "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
+    "CONV_3D_TRANSPOSE": "Conv3D",
 }  # fmt: skip
 
 
@@ -33,6 +35,13 @@ class Model:
         self.file.buffers = [schema.BufferT()]
         self.values = []
         """A value for each input."""
+
+    def subgraph(self):
+        """A model whose graph is a further one of this file. Its `number` says which."""
+        other = Model()
+        other.file, other.number = self.file, len(self.file.subgraphs)
+        self.file.subgraphs.append(other.graph)
+        return other
 
     def tensor(self, encoding, shape=(), name=None, **fields):
         tensor = schema.TensorT()
@@ -77,6 +86,9 @@ class Model:
             operator.builtinOptions = getattr(schema, f"{name}T")()
             assert options.keys() <= vars(operator.builtinOptions).keys()
             vars(operator.builtinOptions).update(options)
+        elif name := next((name for name in vars(schema.BuiltinOptions2) if name.lower() == wanted), None):
+            operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, name)
+            operator.builtinOptions2 = getattr(schema, f"{name}T")(**options)
         operator.inputs = [-1 if x is None else x if isinstance(x, int) else self.constant(x) for x in operands]
         operator.outputs = [self.tensor(encoding) for encoding in (to if isinstance(to, list) else [to])]
         operator.opcodeIndex, operator.intermediates = len(self.file.operatorCodes), intermediates

@@ -22,6 +22,19 @@ _SHARED_OPTIONS = {
     "SequenceRNN": ("UNIDIRECTIONAL_SEQUENCE_RNN",),
     "Conv3D": ("CONV_3D_TRANSPOSE",),
 }
+_ON_COMPLEX = ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+# The builtins that TFLite Micro has.
+_IN_MICRO = """
+    ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS
+    BROADCAST_TO CALL_ONCE CAST CEIL CONCATENATION CONV_2D COS CUMSUM DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE DIV
+    DYNAMIC_UPDATE_SLICE ELU EMBEDDING_LOOKUP EQUAL EXP EXPAND_DIMS FILL FLOOR FLOOR_DIV FLOOR_MOD FULLY_CONNECTED
+    GATHER GATHER_ND GREATER GREATER_EQUAL HARD_SWISH IF L2_NORMALIZATION L2_POOL_2D LEAKY_RELU LESS LESS_EQUAL LOG
+    LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NEG
+    NOT_EQUAL PACK PAD PADV2 PRELU QUANTIZE READ_VARIABLE REDUCE_ALL REDUCE_MAX REDUCE_MIN RELU RELU6 RESHAPE
+    RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 ROUND RSQRT SELECT_V2 SHAPE SIN SLICE SOFTMAX SPACE_TO_BATCH_ND
+    SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARE SQUARED_DIFFERENCE SQUEEZE STRIDED_SLICE SUB SUM SVDF TANH TRANSPOSE
+    TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNPACK VAR_HANDLE WHILE ZEROS_LIKE
+""".split()  # noqa: SIM905
 
 
 def convert(subgraph: Subgraph) -> list[Value]:
@@ -30,17 +43,20 @@ def convert(subgraph: Subgraph) -> list[Value]:
     for number, operator in enumerate(graph.operators):
         name = subgraph.names[operator.outputs[0]] if operator.outputs else ""
         with assembly.converting(Entry(f"layer {number}", name, operator.kind)) as entry:
+            if operator.custom_name is None and operator.kind not in _IN_MICRO:
+                entry.missing_from = ("tflite-micro", "tflite-micro-2026.02")
             entry.causes += _obstacles(subgraph, operator)
             if not entry.causes:
                 BUILTINS[operator.kind if operator.custom_name is None else "CUSTOM"](Node(subgraph, operator))
         for i in operator.outputs:
-            if i not in subgraph.values:
+            if i not in subgraph.values and i not in subgraph.list_slices:
                 subgraph.values[i] = _stand_in(subgraph, i)
 
     expect(graph.outputs, "the number of outputs", 0, "1 or more")
     outputs: list[Value] = []
     for i in (*graph.outputs, *subgraph.states):
         with assembly.converting(Entry("output", subgraph.names[i])):
+            expect(not tensors.is_complex(graph.tensors[i]), "its type", "COMPLEX64", "a real one")
             outputs.append(assembly.tensor(subgraph.value(i)))
     return outputs
 
@@ -53,7 +69,7 @@ def _obstacles(subgraph: Subgraph, operator: FileOperator) -> list[str]:
     elif _has_foreign_options(operator):
         causes.append(f"its options are {operator.options_type}, which are another operator's")
     for i in dict.fromkeys((*operator.inputs, *operator.outputs)):
-        if i >= 0:
+        if i >= 0 and not (operator.kind in _ON_COMPLEX and tensors.is_complex(subgraph.graph.tensors[i])):
             name = text.shortened(subgraph.names[i])
             causes += [f"tensor {name!r} is {what}" for what in tensors.unsupported(subgraph.graph.tensors[i])]
     return causes

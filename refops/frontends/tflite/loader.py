@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from refops.arrays.adapter import Array
+from refops.arrays.adapter import Shape
 from refops.errors import blame, expect
 from refops.frontends.limits import MAX_TENSOR_ELEMENTS, Limits
 from refops.frontends.listing import Entry, Listing
@@ -16,9 +16,20 @@ from refops.frontends.tflite.subgraph import Loading, Subgraph, unique_names
 from refops.network import NamedTensor, Network, Signature
 from refops.ops import Operator
 from refops.storage import TensorInfo
+from refops.storage.tensor import wrap
 from refops.writing import PathLike
 
 __all__ = ["MAX_TENSOR_ELEMENTS", "list_tflite", "load_tflite"]
+
+# For each operator with an operand that decides its output's shape: the slot, and that part of the shape.
+_WHOLE = slice(None)
+_SHAPE_OPERANDS = {
+    **dict.fromkeys(("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "FILL"), (0, _WHOLE)),
+    **dict.fromkeys(("RESHAPE", "BROADCAST_TO"), (1, _WHOLE)),
+    **dict.fromkeys(("SLICE", "SCATTER_ND"), (2, _WHOLE)),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), (1, slice(1, 3))),
+    "TOPK_V2": (1, slice(-1, None)),
+}
 
 
 def load_tflite(
@@ -121,16 +132,17 @@ def _add_inputs(subgraph: Subgraph, shapes: Mapping[str, Sequence[int]], aliases
             subgraph.values[i] = _input(subgraph, i, by_tensor.get(name), required.get(i))
 
 
-def _required_values(graph: FileGraph) -> dict[int, Array]:
-    """A transposed convolution's shape may be an input, but cannot vary, as shapes are settled while loading."""
+def _required_values(graph: FileGraph) -> dict[int, Shape]:
+    """What decides a shape may be an input, but cannot vary: it must give the shape that the file declares."""
     required = {}
     for operator in graph.operators:
-        if operator.kind == "TRANSPOSE_CONV" and operator.inputs and operator.outputs:
-            required[operator.inputs[0]] = np.array(graph.tensors[operator.outputs[0]].shape, np.int32)
+        slot, part = _SHAPE_OPERANDS.get(operator.kind, (len(operator.inputs), _WHOLE))
+        if slot < len(operator.inputs) and operator.outputs:
+            required[operator.inputs[slot]] = graph.tensors[operator.outputs[0]].shape[part]
     return required
 
 
-def _input(subgraph: Subgraph, i: int, shape: Sequence[int] | None, required: Array | None) -> NamedTensor:
+def _input(subgraph: Subgraph, i: int, shape: Sequence[int] | None, required: Shape | None) -> NamedTensor:
     tensor, name = subgraph.graph.tensors[i], subgraph.names[i]
     info = TensorInfo(tensor.shape if shape is None else shape, subgraph.encoding(i))
     rank = len(tensor.shape)
@@ -138,4 +150,8 @@ def _input(subgraph: Subgraph, i: int, shape: Sequence[int] | None, required: Ar
     subgraph.assembly.limits.check_shape("the input", info.shape)
     signature = tensor.signature[: info.ndim] if shape is None else ()
     dynamic_axes = tuple(axis for axis, size in enumerate(signature) if size == -1)
-    return subgraph.assembly.builder.input(name, info, must_equal=required, dynamic_axes=dynamic_axes)
+    if required is None or not info.encoding.is_integer or len(required) != info.size:
+        return subgraph.assembly.builder.input(name, info, dynamic_axes=dynamic_axes)
+    return subgraph.assembly.fixed_input(
+        name, wrap(np.array(required).astype(info.dtype).reshape(info.shape), info.encoding)
+    )

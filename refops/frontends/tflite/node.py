@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from refops.frontends.assembly import Constant, Value
 from refops.frontends.tflite import tensors
 from refops.frontends.tflite.file import FileOperator
 from refops.frontends.tflite.subgraph import Subgraph
-from refops.storage import Encoding, QTensor
+from refops.storage import INT32, INT64, Encoding, QTensor, TensorInfo
 from refops.storage.tensor import wrap
+
+Operand: TypeAlias = Value | np.ndarray[Any, Any] | None
+"""An array is a constant that the file has no tensor for, and None is an optional operand that is left out."""
 
 _INT32, _INT64 = 2, 4  # in the schema's TensorType
 _INDEX_TYPES = {_INT32: "int32", _INT64: "int64"}
@@ -54,16 +57,31 @@ class Node:
     def inputs(self) -> list[Value]:
         return [self.input(slot) for slot in range(len(self.operator.inputs))]
 
+    def is_complex(self, slot: int) -> bool:
+        return tensors.is_complex(self.subgraph.graph.tensors[self.index(slot)])
+
     def shape(self, slot: int, rank: int | None = None) -> Shape:
         shape = self.input(slot).shape
+        shape = shape[:-1] if self.is_complex(slot) else shape
         expect(rank in (None, len(shape)), f"the shape of input {slot}", shape, f"rank {rank}")
         return shape
 
-    def known(self, slot: int) -> Constant:
-        return self.subgraph.assembly.settled(self.input(slot), f"input {slot}")
+    def scalar(self, slot: int) -> Value:
+        x = self.input(slot)
+        expect(x.info.size == 1, f"the shape of input {slot}", x.shape, "one element")
+        return self.reshaped(x, ()) if x.shape else x
 
-    def integers(self, slot: int, *shape: int) -> Any:
-        return self.known(slot).integers(f"input {slot}", *shape)
+    def indices(self, slot: int) -> Value:
+        return self.as_indices(self.input(slot))
+
+    def as_indices(self, x: Value) -> Value:
+        """Integers of any type, and whatever their scale, as plain int32 or int64."""
+        expect("int" in x.encoding.storage, "the type of indices", x.encoding, "an integer type")
+        return x if x.encoding in (INT32, INT64) else self.step(ops.Cast(), self.codes(x), to=INT32)
+
+    def codes(self, x: Value) -> Value:
+        """The stored integers, without their scale."""
+        return self.step(ops.Reinterpret(), x, to=Encoding(x.encoding.storage)) if x.encoding.is_quantized else x
 
     def bias(self, slot: int, x: Value, weights: Value) -> Value | None:
         """An integer bias with no scale of its own, or one of zero, has the input's times the weights'."""
@@ -81,11 +99,35 @@ class Node:
                 return Constant(bias.name, QTensor(bias.data.ravel(), encoding))
         return bias if len(bias.shape) == 1 else self.reshaped(bias, (-1,))  # the runtimes only count its elements
 
+    # Operands that must be known while loading
+
+    def known(self, slot: int) -> Constant:
+        return self.subgraph.assembly.settled(self.input(slot), f"input {slot}")
+
+    def integers(self, slot: int, *shape: int) -> Any:
+        return self.known(slot).integers(f"input {slot}", *shape)
+
+    def number(self, slot: int) -> Any:
+        """The real value of a constant of one element. An integer stays exact."""
+        x = self.known(slot)
+        expect(x.info.size == 1, f"the shape of input {slot}", x.shape, "one element")
+        value = (x.value.decode() if x.encoding.is_quantized else x.data).item()
+        return value if x.encoding.is_integer else float(value)
+
     def constant(self, role: str, value: Array) -> Constant:
         """An operand that the file has no tensor for."""
         return Constant(self._name_for(role), value)
 
+    def zeros(self, shape: Shape, encoding: Encoding) -> Constant:
+        """Stored zeros, which are not real ones where there is an offset."""
+        self.limits.check_shape("the output", shape)
+        return self.constant("zeros", wrap(np.zeros(shape, TensorInfo(shape, encoding).dtype), encoding))
+
     # Options
+
+    def vector(self, name: str) -> tuple[Any, ...]:
+        listed = self.options.get(name)
+        return tuple(listed.tolist()) if isinstance(listed, np.ndarray) else ()
 
     def refuse_option(self, name: str, what: str) -> None:
         if self.options.get(name):
@@ -102,58 +144,85 @@ class Node:
             raise refusal("the fused activation", "SIGN_BIT" if code == _SIGN_BIT else code, "a ReLU, TANH or none")
         return _ACTIVATIONS[code]
 
+    # Layers whose outputs the file has no tensor for
+
+    def step(
+        self, op: ops.Operator, *operands: Operand, to: Encoding | None = None, activation: ops.Activation | None = None
+    ) -> Value:
+        given = self._given(operands)
+        name, to = self._name_for(op.name.lower()), to or op.infer(*(x.info for x in given))[0].encoding
+        return self.subgraph.assembly.add(op, given, {}, outputs={name: to}, name=name, activation=activation)[0]
+
+    def reshaped(self, x: Value, shape: Shape) -> Value:
+        return self.step(ops.Reshape(shape=shape), x)
+
+    def transposed(self, x: Value, order: Shape) -> Value:
+        return x if order == tuple(range(len(x.shape))) else self.step(ops.Transpose(permutation=order), x)
+
+    def binary(self, operation: Any, x: Operand, y: Operand) -> Value:
+        return self.step(ops.ElementwiseBinary(operation=operation), x, y)
+
     # Results
 
-    def output_encoding(self) -> Encoding:
-        return self.subgraph.encoding(self.operator.outputs[0])
+    def output_encoding(self, slot: int = 0) -> Encoding:
+        count = len(self.operator.outputs)
+        expect(slot < count, "the number of outputs", count, f"{slot + 1} or more")
+        return self._encoding(self.operator.outputs[slot])
 
     def declared_shape(self) -> Shape:
         return self.subgraph.graph.tensors[self.operator.outputs[0]].shape
 
-    def step(
-        self, op: ops.Operator, *operands: Value | None, to: Encoding, activation: ops.Activation | None = None
-    ) -> Value:
-        """A layer whose output the file has no tensor for."""
-        name = self._name_for(op.name.lower())
-        return self.subgraph.assembly.add(
-            op, _given(operands), {}, outputs={name: to}, name=name, activation=activation
-        )[0]
-
-    def reshaped(self, x: Value, shape: Shape) -> Value:
-        op = ops.Reshape(shape=shape)
-        return self.step(op, x, to=op.infer(x.info)[0].encoding)
-
     def emit(
         self,
         op: ops.Operator,
-        *operands: Value | None,
-        outputs: Sequence[int] | None = None,
+        *operands: Operand,
+        outputs: Sequence[int | Encoding] | None = None,
         activation: ops.Activation | None = None,
         **keywords: Value,
-    ) -> None:
-        """The layer that computes the operator's outputs, or else the tensors `outputs`, which may be variables."""
-        subgraph = self.subgraph
-        outputs = outputs or self.operator.outputs
-        self._check_unwritten(outputs)
-        encodings = {subgraph.names[i]: subgraph.encoding(i) for i in outputs}
-        name = next(subgraph.names[i] for i in outputs if i in self.operator.outputs)
+    ) -> Sequence[Value]:
+        """The layer that computes the operator's outputs, or else `outputs`.
+
+        Each of those is a tensor's number, which may be a variable's, or the encoding of one that the file lacks.
+        """
+        subgraph, outputs = self.subgraph, outputs or self.operator.outputs
+        self._check_unwritten([i for i in outputs if isinstance(i, int)])
+        names = [subgraph.names[i] if isinstance(i, int) else self._name_for(op.name.lower()) for i in outputs]
+        encodings = [self._encoding(i) if isinstance(i, int) else i for i in outputs]
+        own = [name for name, i in zip(names, outputs, strict=True) if i in self.operator.outputs]
         results = subgraph.assembly.add(
-            op, _given(operands), keywords, outputs=encodings, name=name, activation=activation
+            op,
+            self._given(operands),
+            keywords,
+            outputs=dict(zip(names, encodings, strict=True)),
+            name=own[0] if own else self._name_for(op.name.lower()),
+            activation=activation,
         )
         for i, result in zip(outputs, results, strict=True):
-            if i in self.operator.outputs:
-                self._check_declared(i, result.shape)
-            subgraph.values[i] = result
+            if isinstance(i, int):
+                self._store(i, result)
+        return results
+
+    def finish(self, x: Value) -> None:
+        """The operator's one output is x, under its own name."""
+        self.emit(ops.Reshape(shape=x.shape), x)
 
     def give(self, constant: Constant) -> None:
         """The operator's one output is known."""
-        i = self.operator.outputs[0]
+        i, to = self.operator.outputs[0], self.output_encoding()
         self._check_unwritten([i])
-        self._check_declared(i, constant.shape)
-        to = self.output_encoding()
         expect(constant.encoding.storage == to.storage, "the type of the output", to, constant.encoding.storage)
         to.check_shape(constant.shape)
-        self.subgraph.values[i] = Constant(self.subgraph.names[i], wrap(constant.data, to))
+        self._store(i, Constant(self.subgraph.names[i], wrap(constant.data, to)))
+
+    def _given(self, operands: Sequence[Operand]) -> list[Value]:
+        return [self.constant("constant", x) if isinstance(x, np.ndarray) else x for x in operands if x is not None]
+
+    def _encoding(self, i: int) -> Encoding:
+        is_complex = tensors.is_complex(self.subgraph.graph.tensors[i])
+        return Encoding("float32") if is_complex else self.subgraph.encoding(i)
+
+    def _name_for(self, role: str) -> str:
+        return self.subgraph.assembly.fresh(f"{self.subgraph.names[self.operator.outputs[0]]}/{role}")
 
     def _check_unwritten(self, outputs: Sequence[int]) -> None:
         seen: set[int] = set()
@@ -162,28 +231,22 @@ class Node:
             expect(not written, f"tensor {self.subgraph.names[i]!r}", "written twice", "one writer")
             seen.add(i)
 
-    def _name_for(self, role: str) -> str:
-        return self.subgraph.assembly.fresh(f"{self.subgraph.names[self.operator.outputs[0]]}/{role}")
-
-    def _check_declared(self, i: int, shape: Shape) -> None:
+    def _store(self, i: int, value: Value) -> None:
         tensor = self.subgraph.graph.tensors[i]
-        if not tensor.shape or self.subgraph.loading.resized:
-            return
-        if -1 in tensor.signature:
-            fits = all(size in (-1, n) for size, n in zip(tensor.signature[::-1], shape[::-1], strict=False))
-        else:
-            fits = _without_leading_ones(shape) == _without_leading_ones(tensor.shape)
-        declared = f"{tensor.signature or tensor.shape}, as the file declares"
-        expect(fits, f"the shape of {self.subgraph.names[i]!r}", shape, declared)
+        shape = value.shape[:-1] if tensors.is_complex(tensor) else value.shape
+        if i in self.operator.outputs and tensor.shape and not self.subgraph.loading.resized:
+            if -1 in tensor.signature:
+                fits = all(size in (-1, n) for size, n in zip(tensor.signature[::-1], shape[::-1], strict=False))
+            else:
+                fits = _without_leading_ones(shape) == _without_leading_ones(tensor.shape)
+            declared = f"{tensor.signature or tensor.shape}, as the file declares"
+            expect(fits, f"the shape of {self.subgraph.names[i]!r}", shape, declared)
+        self.subgraph.values[i] = value
 
 
 def _without_leading_ones(shape: Shape) -> Shape:
     """Old converters declare more or fewer of them than the operator gives."""
     return tuple(itertools.dropwhile(lambda n: n == 1, shape))
-
-
-def _given(operands: Sequence[Value | None]) -> list[Value]:
-    return [x for x in operands if x is not None]
 
 
 Converter = Callable[[Node], None]

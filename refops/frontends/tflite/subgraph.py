@@ -10,8 +10,8 @@ from refops.errors import RefopsError, expect
 from refops.frontends.assembly import Assembly, Constant, Value
 from refops.frontends.limits import Limits
 from refops.frontends.listing import AfterProblem, Listing
-from refops.frontends.tflite import tensors
-from refops.frontends.tflite.file import FileModel, FileTensor
+from refops.frontends.tflite import lists, tensors
+from refops.frontends.tflite.file import FileGraph, FileModel, FileTensor
 from refops.network.builder import unused
 from refops.storage import Encoding, TensorInfo
 
@@ -28,13 +28,20 @@ class Loading:
     """Whether the user has given inputs other shapes, so that those that the file declares no longer hold."""
     expose_state: bool
 
+    def graph(self, number: int) -> FileGraph:
+        count = len(self.file.graphs)
+        expect(0 <= number < count, "the number of a subgraph", number, f"0 to {count - 1}")
+        return self.file.graphs[number]
+
 
 class Subgraph:
     """Tensors go by their numbers in the file."""
 
     def __init__(self, loading: Loading, number: int) -> None:
         self.loading = loading
-        self.graph = loading.file.graphs[number]
+        self.graph = loading.graph(number)
+        self.list_updates = lists.list_updates(self.graph)
+        self.list_slices = {i for update in self.list_updates.values() for i in update.slices}
         self.names = unique_names(self.graph.tensors)
         self.assembly = Assembly({name: i for i, name in enumerate(self.names)}, loading.limits, loading.listing)
         self.values: dict[int, Value | None] = {}

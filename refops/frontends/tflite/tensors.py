@@ -41,6 +41,10 @@ def unsupported(tensor: FileTensor) -> list[str]:
     return list(tensor.unsupported)
 
 
+def is_complex(tensor: FileTensor) -> bool:
+    return tensor.type == "COMPLEX64"
+
+
 def usable(scales: Array) -> Array:
     """Converters write scales of zero and of infinity. The nearest normal float32 gives the same multipliers."""
     return np.where(scales >= 0, np.clip(scales, _FLOAT32.tiny, _FLOAT32.max), scales)

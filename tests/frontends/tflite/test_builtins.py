@@ -6,6 +6,7 @@ import pytest
 import refops
 from refops import Encoding
 from refops.frontends.tflite.builtins import BUILTINS
+from tests.frontends.tflite.test_drawn import DRAWERS
 from tests.frontends.tflite.test_sparse import densified
 from tests.support.runtimes import LiteRt
 from tests.support.tensors import U8, assert_same, host, random
@@ -160,7 +161,7 @@ CASES = [
 
 
 def test_every_builtin_has_a_case():
-    assert {case.values[0] for case in CASES} == set(BUILTINS)
+    assert {case.values[0] for case in CASES} | {kind for kind, *_ in DRAWERS} == set(BUILTINS)
 
 
 @pytest.mark.parametrize(("kind", "make"), CASES)

@@ -91,15 +91,15 @@ def test_a_transposed_convolutions_shape_may_be_an_input():
 
 def test_one_error_lists_everything_unsupported():
     model = Model()
-    y = model.add("GELU", [model.input(random((2, 2)))], F, approximate=True)
-    y = model.add("WHILE", [model.add("Mine", [y], F)], F)
+    y = model.add("FAKE_QUANT", [model.input(random((2, 2)))], F, narrowRange=True)
+    y = model.add("UNIQUE", [model.add("Mine", [y], F)], F)
     y = model.add("FULLY_CONNECTED", [y, model.constant(random((2, 2)), sparsity=schema.SparsityParametersT())], F)
     y = model.add("ADD", [y, y], F, fusedActivationFunction=5)
     model.graph.tensors[model.add("CAST", [y], F)].type = schema.TensorType.COMPLEX64
     for tensor in model.graph.tensors:
         tensor.shape = [2, 2]
     with pytest.raises(
-        RefopsError, match=r"(?s)layer 0 .*approximate.*layer 1 .*'Mine'.*WHILE.*traversal.*SIGN_BIT.*COMPLEX64"
+        RefopsError, match=r"(?s)layer 0 .*narrow_range.*layer 1 .*'Mine'.*UNIQUE.*traversal.*SIGN_BIT.*COMPLEX64"
     ):
         load_tflite(bytes(model))
 

@@ -9,9 +9,13 @@ from refops.frontends.tflite.node import Node, builtin
 from refops.ops.core.fields import axis_of
 
 _UNARY: dict[str, Any] = {
-    name.upper(): name for name in ["abs", "ceil", "exp", "floor", "log", "logical_not", "neg", "rsqrt", "sin", "sqrt"]
+    name.upper(): name for name in ("abs", "neg", "sign", "ceil", "floor", "round", "logical_not")
 }
-_BINARY: dict[str, Any] = {name.upper(): name for name in ("mul", "div", "maximum", "minimum", "floor_div")}
+_UNARY |= {name.upper(): name for name in ("exp", "log", "rsqrt", "sqrt", "sin", "cos")}
+_BINARY: dict[str, Any] = {
+    name.upper(): name for name in ("mul", "div", "maximum", "minimum", "floor_div", "floor_mod")
+}
+_BINARY |= {name.upper(): name for name in ("atan2", "bitwise_xor", "right_shift")}
 _BINARY |= {"POW": "power", "SQUARED_DIFFERENCE": "sq_diff"}
 _COMPARISONS: dict[str, Any] = {name.upper(): name for name in ("equal", "not_equal", "greater", "less")}
 _COMPARISONS |= {"GREATER_EQUAL": "greater_or_equal", "LESS_EQUAL": "less_or_equal"}
@@ -19,10 +23,8 @@ _FIXED: dict[str, ops.Operator] = {
     **{kind: ops.ElementwiseUnary(operation=name) for kind, name in _UNARY.items()},
     **{kind: ops.ElementwiseBinary(operation=name) for kind, name in _BINARY.items()},
     **{kind: ops.Comparison(operation=name) for kind, name in _COMPARISONS.items()},
-    "CAST": ops.Cast(),
+    "ADD_N": ops.AddN(),
     "ELU": ops.Activation(function="elu", a=1.0),
-    "GATHER_ND": ops.GatherNd(),
-    "GELU": ops.Activation(function="gelu"),
     "HARD_SWISH": ops.Activation(function="hard_swish"),
     "L2_NORMALIZATION": ops.L2Normalization(layout="NHWC"),
     "LOG_SOFTMAX": ops.LogSoftmax(),
@@ -32,6 +34,8 @@ _FIXED: dict[str, ops.Operator] = {
     "PRELU": ops.Prelu(),
     "QUANTIZE": ops.Quantize(),
     "RELU": ops.Activation(function="relu"),
+    "RELU_0_TO_1": ops.Activation(function="bounded_relu", a=1.0),
+    "RELU_N1_TO_1": ops.Activation(function="bounded_relu", a=1.0, b=-1.0),
     "RELU6": ops.Activation(function="bounded_relu", a=6.0),
     "TANH": ops.Activation(function="tanh"),
 }
@@ -41,9 +45,9 @@ _FROM_OPTIONS: dict[str, Callable[[Callable[..., Any]], ops.Operator]] = {
         transpose_y=get("AdjY", False),
         asymmetric_inputs=get("AsymmetricQuantizeInputs", False),
     ),
-    "CONCATENATION": lambda get: ops.Concat(axis=get("Axis", 0)),
     "DEPTH_TO_SPACE": lambda get: ops.DepthToSpace(block_size=get("BlockSize"), layout="NHWC"),
-    "GATHER": lambda get: ops.Gather(axis=get("Axis", 0)),
+    "FAKE_QUANT": lambda get: ops.FakeQuant(min=get("Min"), max=get("Max"), bits=get("NumBits")),
+    "GELU": lambda get: ops.Activation(function="gelu_tanh" if get("Approximate") else "gelu"),
     "LEAKY_RELU": lambda get: ops.Activation(function="leaky_relu", a=get("Alpha", 0.0)),
     "LOCAL_RESPONSE_NORMALIZATION": lambda get: ops.Normalization(
         size=2 * get("Radius", 0) + 1, alpha=get("Alpha"), beta=get("Beta"), k=get("Bias"), layout="NHWC"
@@ -56,8 +60,7 @@ _FROM_OPTIONS: dict[str, Callable[[Callable[..., Any]], ops.Operator]] = {
 
 @builtin(*_FIXED, *_FROM_OPTIONS)
 def _direct(node: Node) -> None:
-    node.refuse_option("Approximate", "approximate")
-    node.refuse_option("BatchDims", "batch_dims")
+    node.refuse_option("NarrowRange", "narrow_range")
     op = _FIXED.get(node.operator.kind) or _FROM_OPTIONS[node.operator.kind](node.options.get)
     node.emit(op, *node.inputs(), activation=node.activation())
 
@@ -68,6 +71,27 @@ def _add(node: Node) -> None:
     shifts = bool(node.options.get("PotScaleInt16")) and x.encoding.storage == "int16"
     op = ops.ElementwiseBinary(operation="add" if node.operator.kind == "ADD" else "sub", shift_int16=shifts)
     node.emit(op, x, y, activation=node.activation())
+
+
+@builtin("CAST")
+def _cast(node: Node) -> None:
+    x = node.input(0)
+    node.emit(ops.Cast(), node.codes(x) if x.encoding.storage in ("int32", "int64") else x)
+
+
+@builtin("BITCAST")
+def _bitcast(node: Node) -> None:
+    x, to = node.input(0), node.output_encoding()
+    fits = x.encoding.is_integer and to.is_integer and x.encoding.format.bits == to.format.bits
+    expect(fits or x.encoding == to, "the types", f"{x.encoding} and {to}", "integers of one width")
+    node.emit(ops.Cast(), x)
+
+
+@builtin("CUMSUM")
+def _running_sum(node: Node) -> None:
+    get = node.options.get
+    op = ops.CumSum(axis=node.integers(1), exclusive=get("Exclusive", False), reverse=get("Reverse", False))
+    node.emit(op, node.input(0))
 
 
 @builtin("DEQUANTIZE")
@@ -83,6 +107,7 @@ def _square(node: Node) -> None:
 
 
 _REDUCTIONS: dict[str, Any] = {"SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_PROD": "prod"}
+_REDUCTIONS |= {"REDUCE_ANY": "max", "REDUCE_ALL": "min"}
 
 
 @builtin("MEAN", *_REDUCTIONS)

@@ -6,6 +6,7 @@ from typing import Any
 from refops import ops
 from refops.arrays.adapter import Shape
 from refops.errors import expect
+from refops.frontends.tflite.builtins.stablehlo import padded
 from refops.frontends.tflite.node import Node, builtin
 from refops.ops.core.window import Padding, Window
 
@@ -34,8 +35,8 @@ def _sliding(node: Node, size: Shape, axes: str) -> dict[str, Any]:
     x = node.shape(0, len(size) + 2)
     stride, dilation = _positive(node, "Stride{}", axes), _positive(node, "Dilation{}Factor", axes, 1)
     padding = _padding(node, x[1:-1], Window.of(size, dilation=dilation).spans, stride)
-    padded = [n + sum(pair) for n, pair in zip(x[1:-1], padding, strict=True)]
-    node.limits.check_shape("the padded input", (x[0], *padded, x[-1]))
+    whole = [n + sum(pair) for n, pair in zip(x[1:-1], padding, strict=True)]
+    node.limits.check_shape("the padded input", (x[0], *whole, x[-1]))
     return {"stride": stride, "dilation": dilation, "padding": padding}
 
 
@@ -63,14 +64,29 @@ def _convolution_3d(node: Node) -> None:
 
 @builtin("TRANSPOSE_CONV")
 def _transposed(node: Node) -> None:
-    shape = node.declared_shape() if node.index(0) in node.subgraph.graph.inputs else node.integers(0, 4)
-    expect(len(shape) == 4, "the output's shape", shape, "rank 4")
+    shape = node.integers(0, 4)
     stride, x, weights = _positive(node, "Stride{}", "H W"), node.shape(2, 4), node.shape(1, 4)
     spread = (n * t + k for n, t, k in zip(x[1:3], stride, weights[1:3], strict=True))
     node.limits.check_shape("the uncropped output", (x[0], *spread, weights[0]))
     padding: Any = _padding(node, shape[1:3], weights[1:3], stride)
     op = ops.TransposeConvolution2d(stride=stride, padding=padding, output_size=(shape[1], shape[2]), layout="NHWC")
     _weighted(node, op, x_slot=2, bias_slot=3)
+
+
+@builtin("CONV_3D_TRANSPOSE")
+def _transposed_3d(node: Node) -> None:
+    """A convolution of the spread input with the mirrored weights."""
+    sizes, x, window = node.integers(0, 5)[1:4], node.shape(2, 5)[1:4], node.shape(1, 5)[:3]
+    stride, dilation = _positive(node, "Stride{}", "D H W"), _positive(node, "Dilation{}Factor", "D H W", 1)
+    spans = Window.of(window, dilation=dilation).spans
+    low = [span - 1 - before for span, (before, _) in zip(spans, _padding(node, sizes, spans, stride), strict=True)]
+    spread = [(n - 1) * step + 1 for n, step in zip(x, stride, strict=True)]
+    high = [size + span - 1 - n - before for size, span, n, before in zip(sizes, spans, spread, low, strict=True)]
+    spaced = padded(node, node.input(2), 0.0, [0, *low, 0], [0, *high, 0], [0, *(step - 1 for step in stride), 0])
+
+    weights = node.transposed(node.step(ops.ReverseV2(axis=(0, 1, 2)), node.input(1)), (0, 1, 2, 4, 3))
+    op = ops.Convolution3d(dilation=dilation, layout="NDHWC")
+    node.emit(op, spaced, weights, node.bias(3, spaced, weights), activation=node.activation())
 
 
 @builtin("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")

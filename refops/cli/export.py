@@ -8,7 +8,7 @@ import typer
 
 import refops
 from refops.cli import process
-from refops.cli.options import Arithmetic, Inputs, Model
+from refops.cli.options import Arithmetic, Inputs, Model, State
 from refops.errors import expect
 from refops.files import outputs
 
@@ -22,6 +22,7 @@ def export(
     layers: Annotated[
         list[str] | None, typer.Option("--layers", "--layer", metavar="0,2-4|NAME", help="Only these layers.")
     ] = None,
+    state: State = None,
 ) -> None:
     """Write test vectors: each layer's inputs, weights, parameters, accumulators and expected outputs."""
     outputs.check_targets([], output, [model.model, *inputs.paths, arithmetic.path])
@@ -29,7 +30,7 @@ def export(
     chosen = arithmetic.find() or network.arithmetic
     samples = inputs.read(network)
     wanted = [layer for given in layers for layer in _layers(given, network)] if layers else None
-    refops.export(network, samples.as_given, output, format=format, arithmetic=chosen, layers=wanted)
+    refops.export(network, samples.as_given, output, format=format, arithmetic=chosen, layers=wanted, state=state)
     process.tell(*samples.notes)
     if chosen.rescale is None and any(layer.call.is_quantized for layer in network.layers):
         process.tell(

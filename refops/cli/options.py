@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -21,6 +21,10 @@ from refops.frontends.limits import MAX_TENSOR_ELEMENTS
 from refops.frontends.listing import Listing
 from refops.frontends.tflite.loader import list_tflite
 
+State = Annotated[
+    Literal["carry", "reset"] | None,
+    typer.Option(help="For a model with state: carry it from sample to sample, or reset it for each."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 Html = Annotated[Path | None, typer.Option(help="Also write the report as one page.")]
 

@@ -1,7 +1,7 @@
 """`refops run`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +11,14 @@ from rich.progress import Progress
 
 import refops
 from refops import writing
-from refops.arrays.adapter import Array
+from refops.arrays.adapter import Array, Arrays
 from refops.arrays.pieces import release
 from refops.cli import process
 from refops.cli.classes import Classes
-from refops.cli.options import Arithmetic, Inputs, Model
+from refops.cli.options import Arithmetic, Inputs, Model, State
+from refops.comparison.dump import carries
 from refops.errors import expect
-from refops.files import outputs
+from refops.files import manifest, outputs
 from refops.files.samples import Samples
 
 _AT_A_TIME = 2**24  # bytes of inputs and outputs between writes
@@ -32,6 +33,7 @@ def run(
     top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Print each sample's best classes.")] = None,
     labels: Annotated[Path | None, typer.Option(help="The classes' names, one on each line.")] = None,
     backend: Annotated[str, typer.Option(help="numpy, or jax, which is faster for many samples.")] = "numpy",
+    state: State = None,
     all_tensors: Annotated[bool, typer.Option("--all-tensors", help="Write every computed tensor.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Print each layer's time.")] = False,
     chrome_trace: Annotated[Path | None, typer.Option(help="Write the layers' times as a trace file.")] = None,
@@ -49,6 +51,7 @@ def run(
     if backend == "jax":
         process.keep_compiled_models()
     runner, profiler, lines = network.compile(backend, arithmetic.find()), refops.Profiler(), []
+    compute = runner.stream().feed_on_host if carries(network, samples.count, state) else runner.map_on_host
     with contextlib.ExitStack() as stack:
         npz = stack.enter_context(writing.replacing(output)) if output else None
         folder = None
@@ -59,7 +62,7 @@ def run(
             folder = outputs.RawFolder(npz.parent, network, network.outputs)
         if profile or chrome_trace:
             stack.enter_context(profiler)
-        for numbers, values in _results(network, runner, samples):
+        for numbers, values in _results(network, compute, samples):
             if folder:
                 folder.append(values)
             if classes:
@@ -68,7 +71,8 @@ def run(
         if folder and npz:
             folder.write_npz(npz, (samples.count,) if samples.has_axis else ())
         if folder and raw:
-            folder.write_manifest(model.model.name, runner.arithmetic, samples.count)
+            head = manifest.head(manifest.RAW_FORMAT, network, runner.arithmetic, samples.count, state)
+            folder.write_manifest(head | {"model": model.model.name})
         if chrome_trace:
             profiler.write_chrome_trace(chrome_trace)
     if lines:
@@ -79,7 +83,7 @@ def run(
 
 
 def _results(
-    network: refops.Network, runner: refops.Runner, samples: Samples
+    network: refops.Network, compute: Callable[[list[Array]], Arrays], samples: Samples
 ) -> Iterator[tuple[range, dict[str, Array]]]:
     """A few samples at a time: their numbers, and the inputs' and outputs' stored values by name."""
     tensors, count = (*network.inputs, *network.outputs), samples.count
@@ -88,7 +92,7 @@ def _results(
     with Progress(console=console, transient=True, disable=count == 1 or not console.is_terminal) as progress:
         for start in progress.track(range(0, count, step), description=f"{count} samples"):
             piece = [x[start : start + step] for x in samples.arrays]
-            values = (*piece, *runner.map_on_host(piece))
+            values = (*piece, *compute(piece))
             yield range(count)[start : start + step], dict(zip((x.name for x in tensors), values, strict=True))
             for x in samples.arrays:
                 release(x)

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
 
 from refops.arrays import backends
 from refops.arrays.adapter import Array
-from refops.errors import expect
+from refops.errors import RefopsError, expect
 from refops.network import Network
 from refops.network import inputs as checked
 from refops.network.network import part as part_of
 from refops.storage import Tensor
 from refops.storage.tensor import stored_values
+
+State: TypeAlias = Literal["carry", "reset"]
 
 
 def sample_arrays(network: Network, inputs: Sequence[Tensor]) -> tuple[list[Array], bool]:
@@ -25,6 +27,17 @@ def sample_arrays(network: Network, inputs: Sequence[Tensor]) -> tuple[list[Arra
     arrays = [backends.to_host(x) for x in checked.sample_arrays(network.inputs, inputs)]
     expect(len(arrays[0]), "the number of samples", 0, "1 or more")
     return arrays, True
+
+
+def carries(network: Network, samples: int, state: State | None) -> bool:
+    """Whether the samples are frames of one recording. Only the user knows, and a guess would give wrong outputs."""
+    expect(state in (None, *get_args(State)), "state", repr(state), "'carry' or 'reset'")
+    if state is None and samples > 1 and network.states:
+        raise RefopsError(
+            f"the model has state, and there are {samples} samples: "
+            "give state='carry' if they are the frames of one recording, or state='reset' if each starts afresh"
+        )
+    return state == "carry" and bool(network.states)
 
 
 @dataclass

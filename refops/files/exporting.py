@@ -10,7 +10,7 @@ from refops import text
 from refops.arithmetics import Accumulator, Arithmetic, ArithmeticLike
 from refops.arithmetics.kernels.products import Product
 from refops.arrays.adapter import Array
-from refops.comparison.dump import sample_arrays
+from refops.comparison.dump import State, carries, sample_arrays
 from refops.errors import expect, refusal
 from refops.files import manifest, naming, outputs, parameters
 from refops.files.sources import LANGUAGES, Language, Stored, quoted
@@ -29,11 +29,13 @@ def export(
     format: Literal["c", "memh"] = "c",
     arithmetic: ArithmeticLike | None = None,
     layers: Iterable[int | str] | None = None,
+    state: State | None = None,
 ) -> None:
     """Write each layer's inputs, constants, parameters, accumulators and expected outputs, with a manifest.
 
     `inputs` has one tensor for each input, all with a leading axis of samples or none.
     `layers` chooses some, by their numbers, their names, or what a dump may call their outputs.
+    Several samples of a network with state need `state`: "carry" or "reset".
     The folder must be new, empty or an earlier run's.
     """
     expect(isinstance(network, Network), "network", type(network), "a Network")
@@ -42,17 +44,19 @@ def export(
     expect(numbers, "the number of layers", 0, "1 or more")
     expect(network.inputs, "the number of inputs", 0, "1 or more")
     arrays, _ = sample_arrays(network, inputs)
-    constants = {name: stored_values(value) for name, value in network.constants.items()}
+    count, states = len(arrays[0]), {x.name for x in network.states}
+    constants = {name: stored_values(value) for name, value in network.constants.items() if name not in states}
     used = (x for number in numbers for x in parameters.roles(network.layers[number]).values())
     tensors = {x.name: x for x in (*network.inputs, *used) if x.name not in constants}
     runner = network.with_outputs(tensors).compile("numpy", arithmetic)
+    compute = runner.stream().feed_on_host if carries(network, count, state) else runner.map_on_host
     with outputs.new_folder(Path(folder)) as scratch:
-        values = dict(zip(tensors, runner.map_on_host(arrays), strict=True))
-        bench = _Bench(LANGUAGES[format](scratch), network, runner.arithmetic, constants, values, len(arrays[0]))
-        described = [bench.tensor(x) for x in tensors.values() if x.info.size]
+        values = dict(zip(tensors, compute(arrays), strict=True))
+        bench = _Bench(LANGUAGES[format](scratch), network, runner.arithmetic, constants, values, count)
+        described = [bench.tensor(x) for x in tensors.values() if x.info.size and x.name not in states]
         written = [bench.layer(number) for number in numbers]
         others = {file.name for file in scratch.iterdir()} - {entry["file"] for entry in described}
-        head = manifest.head(manifest.EXPORT_FORMAT, network, runner.arithmetic, bench.samples)
+        head = manifest.head(manifest.EXPORT_FORMAT, network, runner.arithmetic, count, state)
         manifest.write(scratch, head | {"tensors": described, "layers": written, "other_files": sorted(others)})
 
 
@@ -105,10 +109,10 @@ class _Bench:
                 arrays[role] = self.language.array(f"{prefix}_{role}", data, f"Layer {number}: {comment}")
 
         for role, x in roles.items():
-            if x.name in self.constants:
-                add(role, self.constants[x.name], f"{role}, {_about(x)}")
-            elif x.info.size:
+            if x.name in self.stored:
                 arrays[role] = self.stored[x.name]
+            else:  # a constant, or a state as each sample finds it
+                add(role, (self.values if x.name in self.values else self.constants)[x.name], f"{role}, {_about(x)}")
         found = parameters.parameters_of(layer, kernel)
         for name, value in found.items():
             if isinstance(value, np.ndarray) and value.ndim:

@@ -27,13 +27,15 @@ def describe(x: NamedTensor) -> dict[str, Any]:
     return {"name": x.name, "index": x.index, "shape": x.shape, "stored_as": x.encoding.storage, "encoding": encoding}
 
 
-def head(format: str, network: Network, arithmetic: Arithmetic, samples: int) -> dict[str, Any]:
+def head(format: str, network: Network, arithmetic: Arithmetic, samples: int, state: str | None) -> dict[str, Any]:
     """What every manifest says. An arithmetic that has functions of its own is defined as null."""
     facts: dict[str, Any] = {"format": format, "arithmetic": arithmetic.name}
     if not arithmetics.is_named(arithmetic):
         facts["arithmetic_definition"] = None
         with contextlib.suppress(RefopsError):
             facts["arithmetic_definition"] = arithmetics.as_table(arithmetic)
+    if network.states and state:
+        facts["state"] = state
     sides = {"inputs": [x.name for x in network.inputs], "outputs": [y.name for y in network.outputs]}
     return facts | {"samples": samples} | sides
 

@@ -6,11 +6,11 @@ import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from refops import writing
-from refops.arithmetics import Arithmetic
 from refops.arrays.adapter import Array
 from refops.errors import RefopsError, expect
 from refops.files import dumps, manifest, naming, reading
@@ -77,14 +77,13 @@ class RawFolder:
             with (self.folder / file).open("ab") as stream:
                 stream.write(np.ascontiguousarray(values[name], self.tensors[name].info.dtype).tobytes())
 
-    def write_manifest(self, model: str, arithmetic: Arithmetic, samples: int) -> None:
+    def write_manifest(self, head: dict[str, Any]) -> None:
         layers = naming.layer_numbers(self.network)
         tensors = [
             {"file": self.files[name], "layer": layers.get(name)} | manifest.describe(x)
             for name, x in self.tensors.items()
         ]
-        head = manifest.head(manifest.RAW_FORMAT, self.network, arithmetic, samples)
-        manifest.write(self.folder, head | {"model": model, "tensors": tensors})
+        manifest.write(self.folder, head | {"tensors": tensors})
 
     def write_npz(self, path: Path, leading: tuple[int, ...]) -> None:
         """The network's outputs, with `leading` axes before their own."""

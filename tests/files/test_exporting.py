@@ -158,6 +158,21 @@ def _info(x):
     return x.info if isinstance(x, refops.QTensor) else TensorInfo(x.shape, x.dtype.name)
 
 
+@pytest.mark.parametrize(("state", "found", "totals"), [("carry", [0, 1, 3], [1, 3, 6]), ("reset", [0] * 3, [1, 2, 3])])
+def test_state(tmp_path, state, found, totals):
+    builder = refops.NetworkBuilder()
+    total = builder.state("total", np.int32([0]))
+    y = builder.add(ops.ElementwiseBinary(operation="add"), builder.input("x", TensorInfo((1,), "int32")), total)
+    builder.update(total, y)
+    network, xs = builder.build(y), np.int32([[1], [2], [3]])
+    with pytest.raises(RefopsError, match="state='carry'"):
+        refops.export(network, [xs], tmp_path)
+    refops.export(network, [xs], tmp_path, format="memh", state=state)
+    files = json.loads((tmp_path / "manifest.json").read_text())["layers"][0]["files"]
+    for role, wanted in ("input2", found), ("output", totals):
+        assert [int(word, 16) for word in (tmp_path / files[role]).read_text().splitlines()[1:]] == wanted
+
+
 def test_refusals(command):
     assert "a layer is 7" in refused(command, "export model.tflite one.npy -o bench --layers 5-7")
     assert "a layer is 'image'" in refused(command, "export model.tflite one.npy -o bench --layers image")

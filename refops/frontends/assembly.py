@@ -119,6 +119,7 @@ class Assembly:
         outputs: Mapping[str, Encoding],
         name: str,
         activation: ops.Activation | None = None,
+        irregular: bool = False,
     ) -> Sequence[Value]:
         """The results of a layer, for the names and encodings in `outputs`.
 
@@ -152,6 +153,7 @@ class Assembly:
             name=name,
             activation=activation,
             output_names=names,
+            irregular=irregular,
             **{key: self.tensor(x) for key, x in keywords.items()},
         )
         self._layers.append(name)

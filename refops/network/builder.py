@@ -83,12 +83,14 @@ class NetworkBuilder:
         name: str | None = None,
         activation: Activation | None = None,
         output_names: Sequence[str] | None = None,
+        irregular: bool = False,
         **keywords: NamedTensor | Tensor,
     ) -> Any:
         """A new layer, and its output or outputs. Arrays and QTensors among the operands become constants.
 
         The output has the layer's name, or "name:0", "name:1", ... if there are several.
         `activation` is fused: it is applied to the stored output, in the same encoding.
+        `irregular` is a loader's word that engines do not speed the layer up, in the form that its file has.
         """
         expect(isinstance(op, Operator), "op", repr(op), "an operator from refops.ops, with its fields given")
         name = self._new_name(op.name.lower()) if name is None else name
@@ -120,7 +122,9 @@ class NetworkBuilder:
         computed = frozenset(key for key, x in zip(call.names, given, strict=True) if x.name in self._varying)
         if computed:
             self._varying.update(output_names)
-        self._layers[name] = Layer(name, dataclasses.replace(call, computed=computed), tuple(given), outputs)
+        repeats = len({x.name for x in given}) < len(given)
+        call = dataclasses.replace(call, computed=computed, irregular=irregular, repeats_operand=repeats)
+        self._layers[name] = Layer(name, call, tuple(given), outputs)
         return outputs[0] if op.results == "y" else outputs
 
     def build(self, *outputs: NamedTensor | Sequence[NamedTensor], arithmetic: ArithmeticLike = "armnn") -> Network:

@@ -40,6 +40,8 @@ class Node:
         self.operator = operator
         self.options = operator.options
         self.limits = subgraph.assembly.limits
+        self.irregular = False
+        """Whether XNNPACK leaves it alone for something that its layers do not show, such as computed sizes."""
 
     # Operands
 
@@ -85,15 +87,18 @@ class Node:
 
     def bias(self, slot: int, x: Value, weights: Value) -> Value | None:
         """An integer bias with no scale of its own, or one of zero, has the input's times the weights'."""
+        self.irregular |= not isinstance(weights, Constant)
         if not self.has(slot):
-            if self.options.get("QuantizedBiasType") == _INT32 and x.encoding.storage == "int16":
-                return self.constant("bias", np.zeros(weights.shape[:1], np.int32))  # its type is that of the sums
+            sums = _INDEX_TYPES.get(self.options.get("QuantizedBiasType", 0))
+            if sums and x.encoding.storage == "int16":
+                return self.constant("bias", np.zeros(weights.shape[:1], sums))  # its type is that of the sums
             return None
         bias = self.input(slot, scaled=True)
         quantized = x.encoding.is_quantized and weights.encoding.is_quantized
         if quantized and isinstance(bias, Constant) and bias.encoding.storage in ("int32", "int64"):
             declared = self.subgraph.graph.tensors[self.index(slot)].scales
             if not (declared.size and declared.all()):
+                self.irregular = True
                 scale = tensors.usable(np.float32(x.encoding.scale).max() * np.float32(weights.encoding.scale))
                 encoding = Encoding(bias.encoding.dtype, scale, axis=0 if scale.ndim else None)
                 return Constant(bias.name, QTensor(bias.data.ravel(), encoding))
@@ -102,6 +107,7 @@ class Node:
     # Operands that must be known while loading
 
     def known(self, slot: int) -> Constant:
+        self.irregular |= self.subgraph.graph.tensors[self.index(slot)].data is None
         return self.subgraph.assembly.settled(self.input(slot), f"input {slot}")
 
     def integers(self, slot: int, *shape: int) -> Any:
@@ -151,7 +157,9 @@ class Node:
     ) -> Value:
         given = self._given(operands)
         name, to = self._name_for(op.name.lower()), to or op.infer(*(x.info for x in given))[0].encoding
-        return self.subgraph.assembly.add(op, given, {}, outputs={name: to}, name=name, activation=activation)[0]
+        return self.subgraph.assembly.add(
+            op, given, {}, outputs={name: to}, name=name, activation=activation, irregular=self.irregular
+        )[0]
 
     def reshaped(self, x: Value, shape: Shape) -> Value:
         return self.step(ops.Reshape(shape=shape), x)
@@ -196,6 +204,7 @@ class Node:
             outputs=dict(zip(names, encodings, strict=True)),
             name=own[0] if own else self._name_for(op.name.lower()),
             activation=activation,
+            irregular=self.irregular,
         )
         for i, result in zip(outputs, results, strict=True):
             if isinstance(i, int):

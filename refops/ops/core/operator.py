@@ -180,6 +180,10 @@ class Call:
     """A fused activation's call on the stored output."""
     computed: frozenset[str] = frozenset()
     """In a network, the operands that depend on its inputs or its state. The others are constants."""
+    irregular: bool = False
+    """Whether a model's file has it in a form that engines do not speed up, as with sizes that are computed."""
+    repeats_operand: bool = False
+    """In a network, whether one tensor is more than one of its operands."""
 
     operands: Mapping[str, TensorInfo] = field(init=False, compare=False, repr=False)
     data: rules.Operands = field(init=False, compare=False, repr=False)

@@ -69,6 +69,8 @@ def _transposed(node: Node) -> None:
     spread = (n * t + k for n, t, k in zip(x[1:3], stride, weights[1:3], strict=True))
     node.limits.check_shape("the uncropped output", (x[0], *spread, weights[0]))
     padding: Any = _padding(node, shape[1:3], weights[1:3], stride)
+    has_gaps = any(k < t for k, t in zip(weights[1:3], stride, strict=True))
+    node.irregular |= has_gaps and node.options.get("Padding", _SAME) == _SAME
     op = ops.TransposeConvolution2d(stride=stride, padding=padding, output_size=(shape[1], shape[2]), layout="NHWC")
     _weighted(node, op, x_slot=2, bias_slot=3)
 

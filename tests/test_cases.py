@@ -43,19 +43,10 @@ NOT_YET = [
     "earlier-releases/litert_leaky_relu litert-2.3",
     "earlier-releases/tflite-micro_dense_int8 tflite-micro-2026.02",
     "earlier-releases/tflite-micro_leaky_relu tflite-micro-2026.02",
-    "equal/dynamic_range_dense xnnpack",
-    "equal/ties_in_each_runtime xnnpack",
     "keras/lstm_b1__dynamic xnnpack",
     "keras/lstm_b1__float xnnpack",
-    "keras/lstm_unrolled__int16x8 xnnpack",
-    "keras/lstm_unrolled__int8_intio xnnpack",
     "keras/mobilenetv3_se__dynamic xnnpack",
-    "keras/mobilenetv3_se__int8_intio xnnpack",
-    "keras/transformer_b1_tanhgelu__dynamic xnnpack",
-    "keras/transformer_b1_tanhgelu__float xnnpack",
     "keras/transformer_b1_tanhgelu__int8_intio xnnpack",
-    "keras/unet__int16x8 xnnpack",
-    "keras/unet__int8_floatio xnnpack",
 ]
 
 MODELS = recorded_models("equal", "keras", "earlier-releases", "equal-or-refused", "runtime-at-fault")

@@ -12,8 +12,10 @@ from tests.support import cases
 from tests.support.real_models import RUNTIMES_OF, RealModel
 from tests.support.runtimes import LiteRt, start
 from tests.support.tensors import assert_same, host
+from tests.support.tflite_files import with_outputs
 
-FLOAT_LAYERS = {"pretrainedResnet", "kws_ref_model_float32", "trained_lstm", "traffic_model"}
+FLOAT_MODELS = {"pretrainedResnet", "kws_ref_model_float32", "trained_lstm"}
+FLOAT_LAYERS = {*FLOAT_MODELS, "traffic_model"}
 """These agree to rounding, and the other models byte for byte."""
 
 QUICK_TO_COMPILE = {"ad01_int8", "kws_ref_model", "seanet_conv0", "split_concat", "trained_lstm_int8"}
@@ -32,7 +34,6 @@ NOT_YET = [
     "ad01_int8 tflite-micro-2026.02",
     "kws_ref_model litert-2.3",
     "kws_ref_model tflite-micro-2026.02",
-    "mnist_quantized xnnpack",
     "okay_nabu_v1 xnnpack",
     "okay_nabu_v2 xnnpack",
     "sdpa_composite xnnpack",
@@ -126,6 +127,19 @@ def test_a_dump_from_litert(models, name):
     mismatches = refops.compare(model.network, model.sample(), dump).mismatches
     assert mismatches
     assert all(x.cause.kind == "arithmetic" and "LiteRT" in str(x.cause) for x in mismatches)
+
+
+@pytest.mark.parametrize("name", [name for name, runtime in PAIRS if runtime == "litert" and name not in FLOAT_MODELS])
+def test_every_tensor_under_xnnpack(models, name):
+    model = RealModel(models, name)
+    computed = [y for layer in model.network.layers for y in layer.outputs if y.index is not None]
+    expected = start("xnnpack", with_outputs(model.path.read_bytes(), [y.index for y in computed]))(*model.sample())
+    got = model.network.trace(*model.sample(), arithmetic="xnnpack")
+    for y, wanted in zip(computed, expected, strict=True):
+        if y.encoding.is_float and name in FLOAT_LAYERS:
+            assert_agree(name, got[y.name], [wanted])
+        else:
+            assert_same(host(got[y.name]), [wanted.reshape(y.shape)])
 
 
 def test_multipliers_beyond_32_bits(models):

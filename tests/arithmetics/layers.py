@@ -28,7 +28,7 @@ class Release:
 
     def check(self, model, agree=assert_same, jax=False):
         network = refops.load_tflite(bytes(model))
-        if self.micro:
+        if "litert" not in self.name:  # the others go by the shapes in the file
             model.declare_shapes(network)
         expected = self.run(model)
         agree(host(network(*model.values, arithmetic=self.name)), expected)

@@ -113,3 +113,11 @@ def one_layer(kind, inputs, constants, to, **options):
     model = Model()
     model.add(kind, [*map(model.input, inputs), *constants], to, **options)
     return model
+
+
+def with_outputs(content, indices):
+    """The file with these tensors as its outputs. Only so does XNNPACK show what lies inside it."""
+    model = Model()
+    model.file = schema.ModelT.InitFromPackedBuf(content)
+    model.file.subgraphs[0].outputs, model.file.signatureDefs = indices, None
+    return bytes(model)

@@ -33,7 +33,7 @@ class _Aligned(IntegerKernel):
 
 
 class AddOrSubtract(_Aligned):
-    variants = ("add", "sub")
+    variants: ClassVar[tuple[str, ...]] = ("add", "sub")
 
     def setup(self) -> None:
         self.combine = getattr(operator, self.op.operation)

@@ -101,17 +101,18 @@ class Bilinear(OnCodes):
         weight = xp.constant((places & 1023).reshape(-1, *[1] * (3 - axis)), "int32")
         return pixels(xp, x, places >> 10, axis) * (1024 - weight) + pixels(xp, x, (places >> 10) + 1, axis) * weight
 
-    def _in_float(self, xp: Maths, x: Array) -> Array:
-        def neighbours(axis: int) -> list[tuple[Array, Array]]:
-            places = self.op.places(x.shape[axis], self.op.size[axis - 1]) - 0.5 * self.op.half_pixel_centers
-            low = np.maximum(np.floor(places), 0)
-            weight = (places - low).reshape(-1, *[1] * (3 - axis))
-            return [(low, xp.constant(1 - weight)), (np.ceil(places), xp.constant(weight))]
+    def neighbours(self, x: Array, axis: int) -> list[tuple[Array, Array]]:
+        """On the host, the place and the weight of the pixel on either side of each output."""
+        places = self.op.places(x.shape[axis], self.op.size[axis - 1]) - 0.5 * self.op.half_pixel_centers
+        low = np.maximum(np.floor(places), 0)
+        weight = (places - low).reshape(-1, *[1] * (3 - axis))
+        return [(low, 1 - weight), (np.ceil(places), weight)]
 
+    def _in_float(self, xp: Maths, x: Array) -> Array:
         first, *rest = (
-            xp.mul(xp.mul(pixels(xp, pixels(xp, x, rows, 1), columns, 2), down), across)
-            for columns, across in neighbours(2)
-            for rows, down in neighbours(1)
+            xp.mul(xp.mul(pixels(xp, pixels(xp, x, rows, 1), columns, 2), xp.constant(down)), xp.constant(across))
+            for columns, across in self.neighbours(x, 2)
+            for rows, down in self.neighbours(x, 1)
         )
         return xp.plus(sum(rest, first), 0.5)
 

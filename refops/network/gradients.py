@@ -6,6 +6,7 @@ For a float32 layer in "native" arithmetic the two are one.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -171,8 +172,15 @@ def _forward(
 
     reports = program.check_inputs(adapter, {name: pair.stored for name, pair in values.items()})
     reports += program.walk(values, evaluate)
-    outputs = program.graph.outputs
-    return tuple(values[y.name].real if is_real(y) else values[y.name].stored for y in outputs), reports
+    outputs, taint = program.graph.outputs, _nan_if_lost(adapter, program.graph, given)
+    return tuple(values[y.name].real * taint if is_real(y) else values[y.name].stored for y in outputs), reports
+
+
+def _nan_if_lost(adapter: Adapter, graph: Graph, given: Values) -> Array:
+    """1, or NaN if a quantized parameter holds one. Codes cannot, so training that has diverged would not show."""
+    xp = adapter.xp
+    lost = [xp.any(xp.isnan(values)) for name, values in given.items() if graph.tensors[name].encoding.is_quantized]
+    return xp.where(xp.any(xp.stack(lost)), xp.asarray(math.nan, dtype=xp.float32), 1.0) if lost else 1.0
 
 
 def _is_its_own_gradient(stage: Stage) -> bool:

@@ -102,7 +102,10 @@ class Node:
                 scale = tensors.usable(np.float32(x.encoding.scale).max() * np.float32(weights.encoding.scale))
                 encoding = Encoding(bias.encoding.dtype, scale, axis=0 if scale.ndim else None)
                 return Constant(bias.name, QTensor(bias.data.ravel(), encoding))
-        return bias if len(bias.shape) == 1 else self.reshaped(bias, (-1,))  # the runtimes only count its elements
+        if len(bias.shape) == 1:
+            return bias
+        flat = self.reshaped(bias, (-1,))  # the runtimes only count its elements
+        return Constant(bias.name, flat.value) if isinstance(flat, Constant) else flat  # by that name it can be saved
 
     # Operands that must be known while loading
 

@@ -111,6 +111,14 @@ def test_a_constant_that_was_folded_from_a_changed_one_keeps_its_values(saved):
     assert_litert_agrees(saved(tuned), tuned, model.values)
 
 
+def test_a_bias_of_two_axes(saved):
+    model = one_layer(
+        "FULLY_CONNECTED", [whole_numbers((1, 4))], [whole_numbers((3, 4)), whole_numbers((1, 3))], "float32"
+    )
+    tuned = load_tflite(bytes(model)).with_parameters({"t2": np.float32([1, 2, 3])})
+    assert_litert_agrees(saved(tuned), tuned, model.values)
+
+
 def dense_layer(codes, bits):
     s8 = Encoding("qasymm_s8", 0.1, 3)
     weights = QTensor(np.int8(codes), Encoding("qsymm_s8", 0.125))
@@ -142,6 +150,8 @@ def test_nan_is_no_parameter():
     network = load_tflite(bytes(dense_layer([[1, 2]], 8)))
     with pytest.raises(RefopsError, match="parameter 'weights': a value is NaN"):
         network.with_parameters({"weights": np.float32([[1, np.nan]])})
+    for apply in network.apply, jax.jit(network.apply):
+        assert np.isnan(apply({"weights": np.float32([[1, np.nan]])}, np.int8([[4, 5]]))).all()
 
 
 def test_a_signature_is_tuned_and_the_other_kept(saved):
@@ -154,9 +164,11 @@ def test_a_signature_is_tuned_and_the_other_kept(saved):
     assert_same(*map(tuple, kept))
 
 
-@pytest.mark.parametrize("name", ["lstm_unrolled__int16x8", "mobilenetv3_se__int8_intio", "unet__int8_floatio"])
+@pytest.mark.parametrize(
+    "name", ["keras/lstm_unrolled__int16x8", "keras/mobilenetv3_se__int8_intio", "keras/unet__int8_floatio"]
+)
 def test_converted_models(saved, name):
-    network = load_tflite(FOLDER / f"keras/{name}.tflite")
+    network = load_tflite(FOLDER / f"{name}.tflite")
     tuned = nudged(network, 0.02)
     assert_litert_agrees(saved(tuned), tuned, host(tuple(random(x.shape, x.encoding) for x in network.inputs)))
 

@@ -162,7 +162,7 @@ def _check_part(x: TensorInfo, name: str, part: Shape, indices: TensorInfo) -> N
 
 
 def _from_start(xp: Maths, indices: Array, axis: int, room: int) -> Array:
-    return xp.cast(xp.clip(indices[axis], 0, room), "int32")
+    return xp.cast(xp.clip(_signed(xp, indices)[axis], 0, room), "int32")
 
 
 class DynamicSlice(Mover):

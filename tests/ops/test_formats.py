@@ -230,6 +230,7 @@ def test_plain_integers_are_taken_wherever_int32_is(name):
 def test_indices_may_be_of_any_integer_type(xp):
     x = xp.arange(300.0)
     assert ops.Gather()(x, on(xp, Encoding("int8").encode([-1, 100]))).tolist() == [299, 100]
+    assert ops.DynamicSlice(size=(2,))(x, on(xp, Encoding("int8").encode([100]))).tolist() == [100, 101]
     with pytest.raises(RefopsError, match="indices holds"):
         ops.Gather()(x, xp.asarray(np.uint32([2**32 - 1])))
 

@@ -87,10 +87,15 @@ def _named(tensors: Mapping[Any, Any], known: Names) -> list[Entry]:
 
 
 def _contents(content: Entries, known: Names) -> list[Entry]:
-    """A file's entries. A log's "free heap: 51200" is none, even where its name has a number."""
+    """A file's entries. A log's lone values, as in "heap: 51200", are none unless they fill a tensor."""
+
+    def fills_a_tensor(key: str) -> bool:
+        x = plainly.find(key)
+        return x is not None and len(content[key].records) >= x.info.size
+
     lists = set(content.lists())
     plainly = Names(known.network, known.table) if known.by_layer else known
-    keys = [key for key in content if key in lists or plainly.find(key)]
+    keys = [key for key in content if key in lists or fills_a_tensor(key)]
     return _named(content if len(keys) == len(content) else {key: content[key] for key in keys}, known)
 
 

@@ -23,6 +23,7 @@ _TIME = r"(?:\d{4}-\d\d-\d\d[ T])?\d\d?:\d\d:\d\d[.,:\d]*+Z?"
 _TIMESTAMP = re.compile(rf"^(?:\[{_TIME}\]|\[ *+\d++\.\d++\](?= )|{_TIME}(?: ->)?|[EWIDV] \(\d++\))", re.MULTILINE)
 _PREFIX = re.compile(r".*(?:: |[\]>] )|^\s*(?:\[\w+\]|(?:INFO|DEBUG) )")
 _SHAPE = re.compile(r"\s?[(\[][^()\[\]]*+[)\]]$")
+_LIST_START = re.compile(r"[:=][\s\[{]*+(?:-?\d[\w.]*+[,; ]++){2}-?\d")
 _REMARK = re.compile(r"//.*|#(?![A-Z]++[!?/]).*")  # a spreadsheet's #N/A is no remark
 
 _COMMENT = re.compile(r"//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -45,6 +46,8 @@ def read(content: str, *, hexadecimal: bool = False, raw_size: int | None = None
     unnamed: list[Record] = []
     for name, record in _records(content):
         (unnamed if name is None else named[name]).append(record)
+    if not unnamed and (numbered := _numbered(named)):
+        return Numbers(numbered, raw_size=raw_size)
     lists = {name: Numbers(tuple(records)) for name, records in named.items()}
     if unnamed and all(numbers.is_one_word for numbers in lists.values()):
         if len(unnamed) > 1:
@@ -54,6 +57,13 @@ def read(content: str, *, hexadecimal: bool = False, raw_size: int | None = None
         return Numbers(tuple(unnamed), raw_size=raw_size)
     expect(lists, "the text", "without numbers", "a list of them, C arrays, or lines such as 'conv2: 1, -3'")
     return lists | {f"line {record.line}": Numbers((record,)) for record in unnamed}
+
+
+def _numbered(named: dict[str, list[Record]]) -> tuple[Record, ...]:
+    """The values of lines such as "0: 5" and "1: -3", whose numbers are places and not tensors' indices."""
+    records = [record for found in named.values() for record in found]
+    counts_up = list(named) == [str(i) for i in range(len(records))]
+    return tuple(records) if counts_up and len(records) > 1 and Numbers(tuple(records)).is_one_word else ()
 
 
 def _without_comments(content: str) -> str:
@@ -164,6 +174,8 @@ def _split(line: str) -> tuple[str | None, str | None]:
         return None, plain
     line = line.partition(" //")[0]
     cut = max(line.rfind(":"), line.rfind("="))
+    if line[cut + 1 :].strip() and not _LIST_START.match(line, max(cut, 0)) and (first := _LIST_START.search(line)):
+        cut = first.start()  # chatter has broken into a list, which is then refused and not overlooked
     if cut < 0 or not _is_numeric(line[cut + 1 :]):
         return None, None
     label = _SHAPE.sub("", line[max(cut - 1000, 0) : cut].strip())

@@ -162,7 +162,9 @@ def test_one_unnamed_file_is_the_output(command, name, save):
 
 def test_a_log_within_a_folder(command):
     folder({"first.bin": "first"})
-    Path("dump/uart.log").write_text(f"boot\nheap: 12\nlayer 1: {listed('second')}\nsoftmax: {listed('softmax')}\n")
+    Path("dump/uart.log").write_text(
+        f"boot\nheap: 12\nTime: 12:30\nadd: 950\nlayer 1: {listed('second')}\nsoftmax: {listed('softmax')}\n"
+    )
     Path("dump/add.h").write_text(f"int8_t ofm[] = {{{listed('add')}}};")
     assert compared(command, "dump --strict") == ["first", "second", "add", "softmax"]
 

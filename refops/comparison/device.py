@@ -11,18 +11,17 @@ import numpy as np
 
 from refops import ops, text
 from refops.arithmetics import Arithmetic, ArithmeticLike
-from refops.arrays.pieces import release
 from refops.comparison import fitting
 from refops.comparison.difference import Difference, percent
-from refops.comparison.dump import Dump, Run
+from refops.comparison.dump import Dump, State
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
 from refops.comparison.report import Report, numbers
+from refops.comparison.run import Run
 from refops.comparison.tolerance import Tolerance
 from refops.comparison.verdict import TensorComparison
 from refops.errors import RefopsError
 from refops.network import Network
 from refops.storage import Tensor
-from refops.storage.tensor import stored_values
 
 _MOST_NAMES = 3
 _MOST_RIVALS = 3
@@ -128,6 +127,8 @@ class Comparison(Report):
 
     def _verdict(self, name: str) -> str:
         over = f", over {self._run.samples} samples" if self._run.samples > 1 else ""
+        if over and self._run.network.states:
+            over += f", with the state {'carried' if self._run.carry else 'reset for each'}"
         if not self.mismatches:
             return f"All {len(self.tensors)} dumped tensors match in {name} arithmetic{over}."
         return f"Mismatches in {name} arithmetic: {len(self.mismatches)} of {len(self.tensors)} tensors{over}."
@@ -243,6 +244,7 @@ def compare(
     steps: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    state: State = "reset",
 ) -> Comparison:
     """Compare the tensors that a device dumped with the network's own.
 
@@ -250,7 +252,7 @@ def compare(
     The tolerance is the arithmetic's promise, unless `steps` (for integers) or `rtol` and `atol` (for floats) give one.
     """
     chosen = network.arithmetic if arithmetic is None else Arithmetic.named(arithmetic)
-    return judged(Run.of(network, inputs, dump), chosen, Limits(steps, rtol, atol))
+    return judged(Run.of(network, inputs, dump, state), chosen, Limits(steps, rtol, atol))
 
 
 def judged(run: Run, arithmetic: Arithmetic, limits: Limits) -> Comparison:
@@ -266,12 +268,10 @@ def judged(run: Run, arithmetic: Arithmetic, limits: Limits) -> Comparison:
                 *given, for_floats=x.encoding.is_float
             )
             tensors[x.name] = TensorComparison(x, position, part, tolerance, run, arithmetic)
-    for sample in range(run.samples):
-        references = network.trace(*(x[sample, ...] for x in run.inputs.values()), names=tensors, arithmetic=arithmetic)
-        for name, tensor in tensors.items():
-            tensor.add(sample, np.asarray(stored_values(references[name])), tensors)
-        for data in (*run.inputs.values(), *run.dump.values.values()):
-            release(data)
+    for sample, references in enumerate(run.references(list(tensors), arithmetic)):
+        has_strayed = run.carry and any(x.total.count for x in tensors.values())
+        for tensor, reference in zip(tensors.values(), references, strict=True):
+            tensor.add(sample, reference, tensors, has_strayed=has_strayed)
     return Comparison(arithmetic, tensors, run, limits)
 
 

@@ -23,6 +23,12 @@ def errors(actual: Array, expected: Array) -> Array:
     return np.where((actual == expected) | (np.isnan(a) & np.isnan(b)), 0, np.where(gap == 0, 1, gap))
 
 
+def _largest_gap(actual: Array, expected: Array) -> Any:
+    if actual.dtype.kind in "iu" and actual.dtype == expected.dtype:  # with no wider copy
+        return (np.maximum(actual, expected) - np.minimum(actual, expected)).view(f"u{actual.itemsize}").max().item()
+    return abs(errors(actual, expected)).max().item()
+
+
 @dataclass(frozen=True)
 class Difference:
     """`largest` is in steps for stored integers. `index` is the first that differs, with the two values there."""
@@ -42,7 +48,7 @@ class Difference:
         count = int(np.count_nonzero(differs))
         if not count:
             return cls(actual.size)
-        first, largest = np.argmax(differs), abs(errors(actual, expected)).max().item()
+        first, largest = np.argmax(differs), _largest_gap(actual, expected)
         index = tuple(map(int, np.unravel_index(first, shape)))
         return cls(actual.size, count, largest, index, actual[first].item(), expected[first].item())
 

@@ -1,5 +1,6 @@
 """Which accumulators and rescalings turn a layer's exact sums into the codes that a device gave."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,7 +38,9 @@ class Way(NamedTuple):
         return Way(own.rescale, own.accumulator).for_layer(layer)
 
     def for_layer(self, layer: Layer) -> "Way":
-        return Way(self.rescale and self.rescale.for_call(layer.call), self.accumulator.for_call(layer.call))
+        """With any exceptions settled, so that equal ways compare equal."""
+        rescale, accumulator = self.rescale and self.rescale.for_call(layer.call), self.accumulator.for_call(layer.call)
+        return Way(rescale and _plain(rescale), _plain(accumulator))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,29 +102,36 @@ class Observed:
         for bits in range(min(self.bits - 1, 64), 1, -1):
             yield from (Accumulator(bits, "wrap"), Accumulator(bits, "saturate"))
 
+    def is_within_reach(self, accumulator: Accumulator) -> bool:
+        """Whether even a multiplier of one bit could give the device's results."""
+        values = self.held(accumulator) * self.real(Rescale())
+        return bool(self.is_near(values, 1 + abs(values) / 2, 1 + abs(values) / 2))
+
     def plausible(self, accumulator: Accumulator) -> list[Rescale]:
         """The rescalings that an estimate does not rule out, the likeliest first. It is far quicker than `fits`."""
-        held, real = self.held(accumulator), self.real(Rescale())
-        loosest = 1 + abs(held * real) / 2
-        if not self.is_near(held * real, loosest, loosest):
+        if not self.is_within_reach(accumulator):
             return []
-        first_of_two = np.ldexp(0.5, np.minimum(np.frexp(real)[1], 0))
-        found = []
-        for bits in WIDTHS:
-            multiplier, shift = _rescale(bits, "half_away").fixed_point(real)
-            values = held * np.ldexp(multiplier.astype(np.float64), -shift)
-            if not self.is_near(values, 1 + _SLACK, 1 + _SLACK):
-                continue
-            reaches = {
-                "floor": (1, 0),
-                "toward_zero": (values >= 0, values <= 0),
-                **dict.fromkeys(("twice", "twice_half_up"), (0.5 + first_of_two,) * 2),
-            }
-            for rounding in _ROUNDINGS:
-                below, above = reaches.get(rounding, (0.5, 0.5))
-                if (bits <= 31 or rounding in ROUNDINGS) and self.is_near(values, below + _SLACK, above + _SLACK):
-                    found.append(_rescale(bits, rounding))
-        if self.is_near(held * real, 0.5 + loosest / 2**13, 0.5 + loosest / 2**13):
+        held, real = self.held(accumulator), self.real(Rescale())
+        (fraction, exponent), widths = np.frexp(real), np.reshape(WIDTHS, (-1, 1, 1))
+        values = held * np.ldexp(np.floor(np.ldexp(fraction, widths) + 0.5), exponent - widths)
+        first_of_two = np.ldexp(0.5, np.minimum(exponent, 0))
+
+        def near(below: Array, above: Array) -> Array:
+            return self.is_near(values, below + _SLACK, above + _SLACK)
+
+        nearest, twice = near(0.5, 0.5), near(0.5 + first_of_two, 0.5 + first_of_two) & (np.ravel(widths) <= 31)
+        fit: dict[str, Array] = {
+            "twice": twice,
+            "twice_half_up": twice,
+            "floor": near(1, 0),
+            "toward_zero": near(values >= 0, values <= 0),
+        }
+        fit = dict.fromkeys(_ROUNDINGS, nearest) | fit
+        found = [
+            _rescale(bits, rounding) for i, bits in enumerate(WIDTHS) for rounding in _ROUNDINGS if fit[rounding][i]
+        ]
+        reach = 0.5 + abs(held * real) / 2**14 + _SLACK
+        if self.is_near(held * real, reach, reach):
             found += [_rescale(31, rounding) for rounding in _WITH_OWN_WIDTH]
         return sorted(found, key=lambda rescale: WIDTHS.index(rescale.multiplier_bits))
 
@@ -160,6 +170,11 @@ def describe(way: Rescale | Accumulator) -> str:
     if way.rounding in _WITH_OWN_WIDTH:
         return f"{way.rounding!r} rescaling{precision}"
     return f"{way.rounding!r} rounding with a multiplier of {way.multiplier_bits} bits{precision}"
+
+
+@functools.lru_cache(1024)
+def _plain(way: Any) -> Any:
+    return dataclasses.replace(way, exceptions=None)
 
 
 @functools.cache

@@ -9,9 +9,10 @@ from typing import Any
 from refops.arithmetics import ARITHMETICS, Accumulator, Arithmetic, Rescale
 from refops.comparison import fitting
 from refops.comparison.device import Comparison, Limits, judged_strictly
-from refops.comparison.dump import Dump, Run
+from refops.comparison.dump import Dump, State
 from refops.comparison.figures import Chart
 from refops.comparison.report import Report
+from refops.comparison.run import Run
 from refops.comparison.search import Search, has_products
 from refops.errors import expect
 from refops.network import Network
@@ -142,9 +143,9 @@ def _ranges(numbers: Iterable[int]) -> str:
     return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
 
 
-def identify(network: Network, inputs: Sequence[Tensor], dump: Dump) -> Identification:
+def identify(network: Network, inputs: Sequence[Tensor], dump: Dump, *, state: State = "reset") -> Identification:
     """Search the named arithmetics, and then their roundings, multipliers and accumulators, for one that fits."""
-    run = Run.of(network, inputs, dump)
+    run = Run.of(network, inputs, dump, state)
     named = {name: _tried(run, arithmetic) for name, arithmetic in ARITHMETICS.items()}
     ranked = sorted(filter(None, named.values()), key=lambda x: (*_distance(x), x.arithmetic != network.arithmetic))
     expect(ranked, "the number of arithmetics that can run this model on these inputs", 0, "1 or more")

@@ -14,17 +14,16 @@ from refops.arrays.backends import HOST
 from refops.arrays.pieces import release
 from refops.comparison import sums
 from refops.comparison.difference import percent
-from refops.comparison.dump import sample_arrays
+from refops.comparison.dump import State, carries, sample_arrays
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
 from refops.comparison.pairing import Pairing, in_float
 from refops.comparison.report import Report, numbers
+from refops.comparison.run import AT_A_TIME, feeder
 from refops.errors import blame, expect
 from refops.network import Layer, NamedTensor, Network
-from refops.network.inputs import stored_samples
 from refops.storage import Tensor, codec
 
 BINS = np.linspace(-4.125, 4.125, 34)  # steps; the outer two take all beyond them
-_AT_A_TIME = 2**23  # elements of all tensors
 
 
 @dataclass
@@ -186,11 +185,13 @@ def quantization_error(
     *,
     against: Network | ArithmeticLike | None = None,
     arithmetic: ArithmeticLike | None = None,
+    state: State = "reset",
 ) -> NoiseReport:
     """Rank a quantized network's layers by the noise that each adds. Memory does not grow with the samples.
 
     `inputs` has one tensor for each input, with a leading axis of samples. `against` is the original float network,
     or another arithmetic; by default it is this network's own graph and weights, run in float.
+    With `state="carry"` the samples are the frames of one recording.
     """
     expect(isinstance(network, Network), "network", type(network), "a Network")
     if isinstance(against, Network):
@@ -202,8 +203,8 @@ def quantization_error(
             other = Arithmetic.named(against)
         reference, description = network, f"{other.name!r} arithmetic"
     arrays, _ = sample_arrays(network, inputs)
-    pairing = Pairing(network, reference, other)
-    varying = {x.name for x in network.inputs}
+    carry, pairing = carries(network, len(arrays[0]), state), Pairing(network, reference, other)
+    varying = {x.name for x in (*network.inputs, *network.states)}
     for layer in network.layers:
         if any(x.name in varying for x in layer.inputs):
             varying.update(y.name for y in layer.outputs)
@@ -214,15 +215,15 @@ def quantization_error(
         if y.encoding.is_quantized and y.encoding.axis is None and y.info.size and y.name in varying
     ]
     expect(rows, "the number of quantized layers", 0, "1 or more")
-    tensors = (*network.inputs, *(y for layer in network.layers for y in layer.outputs))
-    runner = network.with_outputs(x.name for x in tensors).compile("numpy", arithmetic)
-    constants, step = network.constants, max(1, _AT_A_TIME // sum(x.info.size for x in tensors))
+    tensors = (*network.inputs, *network.states, *(y for layer in network.layers for y in layer.outputs))
+    feed = feeder(network, [x.name for x in tensors], arithmetic, carry=carry)
+    feed_reference = pairing.totals([x.name for x in rows], carry=carry)
+    constants, step = network.constants, max(1, AT_A_TIME // sum(x.info.size for x in tensors))
     for start in range(0, len(arrays[0]), step):
         with np.errstate(all="ignore"):
-            stored = stored_samples(network.inputs, [data[start : start + step] for data in arrays])
-            results = runner.on_stored(stored, mapped=True)
+            results = feed([data[start : start + step] for data in arrays])
             values = {x.name: y for x, y in zip(tensors, results, strict=True)}
-            totals = pairing.totals([x.name for x in rows], values)
+            totals = feed_reference(values)
             for x in rows:
                 x._add(values[x.name], pairing.own(x.name, values), totals[x.name])
                 if sums.has_integer_sums(network.layers[x.layer]):

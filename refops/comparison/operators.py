@@ -9,9 +9,12 @@ import numpy as np
 
 from refops import ops
 from refops.arithmetics import Arithmetic
-from refops.arithmetics.kernels.products import PRODUCTS
+from refops.arithmetics.kernels.products import PRODUCTS, Product, TFLiteProduct
+from refops.arithmetics.step import kernel_for
 from refops.arrays.adapter import Array
+from refops.errors import RefopsError
 from refops.network import Layer
+from refops.network.control import ControlFlow
 from refops.ops.core.window import Padding
 from refops.storage import FLOAT32, QTensor, Tensor
 
@@ -27,6 +30,8 @@ _LIBM_FUNCTIONS |= {"cos", "erf", "gelu_tanh", "atan2"}
 def uses_libm(layer: Layer) -> bool:
     """Whether results pass through exp, log or the like, which maths libraries round differently."""
     op = layer.op
+    if isinstance(op, ControlFlow):
+        return any(uses_libm(inner) for network in op.networks.values() for inner in network.layers)
     if isinstance(op, ops.BatchMatMul) and (op.adjoint_x or op.adjoint_y):
         return True
     return isinstance(op, _LIBM_OPERATORS) or bool({_function(op), _function(layer.activation)} & _LIBM_FUNCTIONS)
@@ -51,6 +56,15 @@ def apply(
     to = to or [y.encoding for y in layer.outputs]
     results = (op or layer.op)(*named.values(), to=to, arithmetic=arithmetic.for_layer(layer.name), **keywords)
     return results if isinstance(results, tuple) else (results,)
+
+
+def has_plain_product(layer: Layer, arithmetic: Arithmetic) -> bool:
+    """Whether the arithmetic computes a layer as its rescaling and its accumulator say, and in no way of its own."""
+    try:
+        kernel = kernel_for(layer.call.as_computed(), arithmetic.for_layer(layer.name))
+    except RefopsError:
+        return False
+    return type(kernel) in (Product, TFLiteProduct)
 
 
 def bounds(op: ops.Operator | None) -> tuple[float, float] | None:

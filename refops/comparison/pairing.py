@@ -3,15 +3,17 @@
 import dataclasses
 import difflib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refops import ops
 from refops.arithmetics import ArithmeticLike
 from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
+from refops.comparison.run import feeder
 from refops.errors import expect
-from refops.network import Layer, NamedTensor, Network, NetworkBuilder
+from refops.network import Layer, NamedTensor, Network, NetworkBuilder, Runner
+from refops.network.control import ControlFlow
 from refops.network.network import part as part_of
 from refops.storage import FLOAT32, Encoding, QTensor, codec
 
@@ -23,32 +25,45 @@ class Pairing:
     """
 
     def __init__(self, network: Network, reference: Network, arithmetic: ArithmeticLike) -> None:
-        self.network, self.reference, self.arithmetic = network, reference, arithmetic
-        self.theirs = _counterparts(network, reference)
-        self._parts: dict[str, tuple[Network, list[str], ArithmeticLike]] = {}
+        counts = [len(side.inputs) for side in (reference, network)]
+        expect(counts[0] == counts[1], "the number of the reference's inputs", *counts)
+        self._whole = network, reference
+        self.network, self.arithmetic = network.with_state_exposed(), arithmetic
+        self.reference = self.network if reference is network else reference.with_state_exposed()
+        self.theirs = _counterparts(self.network, self.reference, len(network.inputs))
+        self._parts: dict[str, tuple[Runner, Network, list[str]]] = {}
         self._paired_with = set(self.theirs.values())
 
     def own(self, name: str, values: Mapping[str, Array]) -> Array:
         """The real values that a tensor should have, given the stored `values` that its layer got."""
         if name not in self._parts:
-            self._parts[name] = self._part(name)
-        part, sources, arithmetic = self._parts[name]
-        return self._real_outputs(part, sources, values, arithmetic)[0]
+            part, sources, arithmetic = self._part(name)
+            self._parts[name] = part.compile("numpy", arithmetic), part, sources
+        runner, part, sources = self._parts[name]
+        (result,) = runner.on_stored(self._given(part, sources, values), mapped=True)
+        return codec.decode(HOST, result, part.outputs[0].encoding)
 
-    def totals(self, names: Sequence[str], values: Mapping[str, Array]) -> dict[str, Array]:
-        """The real values that some tensors should have, given only the inputs among `values`."""
-        inputs, found = [x.name for x in self.network.inputs], dict[str, Array]()
-        paired = {name: self.theirs[name] for name in names if name in self.theirs}
-        alone = {name: name for name in names if name not in self.theirs}
-        for wanted, side, arithmetic in (paired, self.reference, self.arithmetic), (alone, self._in_float, "armnn"):
-            if wanted:
-                results = self._real_outputs(side.with_outputs(wanted.values()), inputs, values, arithmetic)
-                found |= dict(zip(wanted, results, strict=True))
-        return found
+    def totals(self, names: Sequence[str], *, carry: bool) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+        """A function from the next few samples' inputs to the real values that some tensors should have."""
+        (network, reference), sides = self._whole, []
+        inputs = [x.name for x in network.inputs]
+        if paired := {name: self.theirs[name] for name in names if name in self.theirs}:
+            sides.append((reference, paired, feeder(reference, paired.values(), self.arithmetic, carry=carry)))
+        if alone := {name: name for name in names if name not in self.theirs}:
+            sides.append((self._in_float, alone, feeder(self._in_float, alone, "armnn", carry=carry)))
+
+        def real_values(values: Mapping[str, Array]) -> dict[str, Array]:
+            return {
+                name: codec.decode(HOST, result, side.tensors[theirs].encoding)
+                for side, wanted, feed in sides
+                for (name, theirs), result in zip(wanted.items(), feed(self._given(side, inputs, values)), strict=True)
+            }
+
+        return real_values
 
     @functools.cached_property
     def _in_float(self) -> Network:
-        return in_float(self.network)
+        return in_float(self._whole[0])
 
     def _part(self, name: str) -> tuple[Network, list[str], ArithmeticLike]:
         """The layers to hold a tensor's own against, our tensor for each of their inputs, and their arithmetic."""
@@ -57,18 +72,13 @@ class Pairing:
             part = part_of(self.reference, [self.theirs[name]], self._paired_with)
             if self.theirs[name] not in sources and {x.name for x in part.inputs} == sources.keys():
                 return part, [sources[x.name] for x in part.inputs], self.arithmetic
-        part = part_of(self._in_float, [name], self.network.tensors)
+        part = part_of(self._in_float.with_state_exposed(), [name], self.network.tensors)
         return part, [x.name for x in part.inputs], "armnn"
 
-    def _real_outputs(
-        self, run: Network, sources: list[str], values: Mapping[str, Array], arithmetic: ArithmeticLike
-    ) -> list[Array]:
-        ours = [self.network.tensors[name] for name in sources]
-        given = [
-            codec.recode(HOST, values[x.name], x.encoding, y.encoding) for x, y in zip(ours, run.inputs, strict=True)
-        ]
-        results = run.compile("numpy", arithmetic).on_stored(given, mapped=True)
-        return [codec.decode(HOST, data, y.encoding) for data, y in zip(results, run.outputs, strict=True)]
+    def _given(self, other: Network, sources: list[str], values: Mapping[str, Array]) -> list[Array]:
+        """Some of our tensors, as another network's inputs."""
+        pairs = zip((self.network.tensors[name] for name in sources), other.inputs, strict=True)
+        return [codec.recode(HOST, values[x.name], x.encoding, y.encoding) for x, y in pairs]
 
 
 def in_float(network: Network) -> Network:
@@ -77,36 +87,49 @@ def in_float(network: Network) -> Network:
     def plain(encoding: Encoding) -> Encoding:
         return FLOAT32 if encoding.is_quantized else encoding
 
-    builder = NetworkBuilder()
+    builder, states = NetworkBuilder(), {x.name for x in network.states}
     tensors = {
         x.name: builder.input(x.name, dataclasses.replace(x.info, encoding=plain(x.encoding))) for x in network.inputs
     }
     for name, value in network.constants.items():
-        tensors[name] = builder.constant(name, value.decode() if isinstance(value, QTensor) else value)
+        add = builder.state if name in states else builder.constant
+        tensors[name] = add(name, value.decode() if isinstance(value, QTensor) else value)
     for layer in network.layers:
-        op, operands = layer.op, dict(zip(layer.call.names, (tensors[x.name] for x in layer.inputs), strict=True))
-        if isinstance(op, ops.Quantize):
-            op = ops.Dequantize()
-        elif isinstance(op, ops.QLstm):
-            op = ops.Lstm(cell_clip=op.cell_clip, projection_clip=op.projection_clip)
-        keywords: dict[str, Any] = {name: operands.pop(name) for name in op.keywords if name in operands}
+        operands = dict(zip(layer.call.names, (tensors[x.name] for x in layer.inputs), strict=True))
+        keywords: dict[str, Any] = {name: operands.pop(name) for name in layer.op.keywords if name in operands}
         keywords |= {
             "name": layer.name,
             "activation": layer.activation,
             "output_names": [y.name for y in layer.outputs],
+            "to": [plain(y.encoding) for y in layer.outputs],
         }
-        results = builder.add(op, *operands.values(), to=[plain(y.encoding) for y in layer.outputs], **keywords)
+        results = builder.add(_float_operator(layer.op), *operands.values(), **keywords)
         tensors |= {y.name: y for y in (results if isinstance(results, tuple) else [results])}
+    for x, y in zip(network.states, network.with_state_exposed().outputs[len(network.outputs) :], strict=True):
+        builder.update(tensors[x.name], tensors[y.name])
     return builder.build([tensors[y.name] for y in network.outputs])
 
 
-def _counterparts(network: Network, reference: Network) -> dict[str, str]:
+def _float_operator(op: ops.Operator) -> ops.Operator:
+    if isinstance(op, ops.Quantize):
+        return ops.Dequantize()
+    if isinstance(op, ops.QLstm):
+        return ops.Lstm(cell_clip=op.cell_clip, projection_clip=op.projection_clip)
+    if isinstance(op, ControlFlow):
+        return dataclasses.replace(op, **{name: in_float(inner) for name, inner in op.networks.items()})
+    return op
+
+
+def _counterparts(network: Network, reference: Network, inputs: int) -> dict[str, str]:
     """The reference's tensor for each of ours that has one. Converters rename tensors, so go by the layers."""
     if reference is network:
         return {name: name for name in network.tensors}
     shapes = [[x.shape for x in side.inputs] for side in (reference, network)]
-    expect(shapes[0] == shapes[1], "the reference's input shapes", *shapes)
-    found = {x.name: y.name for x, y in zip(network.inputs, reference.inputs, strict=True)}
+    expect(
+        shapes[0][:inputs] == shapes[1][:inputs], "the reference's input shapes", *(side[:inputs] for side in shapes)
+    )
+    paired = len(network.inputs) if shapes[0] == shapes[1] else inputs  # the states too, if they are alike
+    found = {x.name: y.name for x, y in zip(network.inputs[:paired], reference.inputs, strict=False)}
     ours, theirs = _results(network), _results(reference)
     if {(y.name, y.shape) for _, y in theirs} <= {(y.name, y.shape) for _, y in ours}:
         found |= {y.name: y.name for _, y in theirs}
@@ -114,7 +137,7 @@ def _counterparts(network: Network, reference: Network) -> dict[str, str]:
         keys = [[(label, y.shape) for label, y in side] for side in (ours, theirs)]
         for i, j, length in difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks():
             found |= {ours[i + n][1].name: theirs[j + n][1].name for n in range(length)}
-    shared = len(found) - len(network.inputs)
+    shared = len(found) - paired
     expect(shared or not ours, "the number of layers that the reference shares", 0, "1 or more")
     for layer in filter(_converts, network.layers):  # the same real values, stored in another way
         if layer.inputs[0].name in found:

@@ -9,8 +9,8 @@ import numpy as np
 from refops.arithmetics import Accumulator, Arithmetic, Rescale
 from refops.comparison import fitting, sums
 from refops.comparison.causes.evidence import LayerEvidence, Product
-from refops.comparison.dump import Run
 from refops.comparison.fitting import Observed, Way
+from refops.comparison.run import Run
 from refops.comparison.tolerance import Tolerance
 from refops.errors import RefopsError
 from refops.network import Network
@@ -117,12 +117,12 @@ class Search:
         expected = self._expected(part, sample, base)
         if expected is None:
             return None
-        actual, operands = self.run.actual(part.outputs[0].name, sample), self.run.operands(part, sample)
+        actual, operands = self.run.actual(part.outputs[0].name, sample), self.run.operands(part, sample, base)
         return LayerEvidence(actual, expected, Tolerance(), part, operands, base).product
 
     def _expected(self, part: Network, sample: int, arithmetic: Arithmetic) -> Any:
         try:
-            return stored_values(part(*self.run.operands(part, sample), arithmetic=arithmetic))
+            return stored_values(part(*self.run.operands(part, sample, arithmetic), arithmetic=arithmetic))
         except RefopsError:
             return None
 

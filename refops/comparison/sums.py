@@ -129,11 +129,12 @@ class Terms:
 
 def prepared_weights(layer: Layer, stored: Array) -> Array:
     encoding = layer.inputs[1].encoding
-    weights = stored.astype(np.float64).reshape(layer.inputs[1].shape)
-    offset = np.asarray(encoding.offset or 0)
+    weights = stored.reshape(layer.inputs[1].shape)
+    offset = np.asarray(encoding.offset or 0, np.int32)
     if offset.ndim:
         offset = offset.reshape(-1, *[1] * (weights.ndim - 1 - encoding.axis % weights.ndim))
-    return layer.op.arrange(NativeMaths(HOST), layer.call.names[1], weights - offset if offset.any() else weights)
+    weights = layer.op.arrange(NativeMaths(HOST), layer.call.names[1], weights - offset if offset.any() else weights)
+    return np.ascontiguousarray(weights, np.float64)
 
 
 def as_rows(layer: Layer, y: Array) -> Array:

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from refops.arrays.adapter import Array
 from refops.comparison import causes, drift, operators
 from refops.comparison.causes import Cause, pattern
 from refops.comparison.difference import Difference, errors
-from refops.comparison.dump import Run
+from refops.comparison.run import Run
 from refops.comparison.tolerance import Tolerance
 from refops.errors import RefopsError
 from refops.network import NamedTensor, Network
@@ -36,6 +37,7 @@ class TensorComparison:
     """The samples that have an own error."""
     _first_beyond: int | None = field(default=None, repr=False)
     """The first sample in which an element is too far off."""
+    _expected_there: Array = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -100,11 +102,14 @@ class TensorComparison:
         gaps = errors(actual, np.ravel(self._expected(sample))[: actual.size])
         return np.pad(gaps, (0, self.tensor.info.size - actual.size)).reshape(self.tensor.shape)
 
-    def add(self, sample: int, reference: Array, earlier: Mapping[str, "TensorComparison"]) -> None:
-        """Compare one more sample, after the earlier tensors have."""
+    def add(self, sample: int, reference: Array, earlier: "Tensors", *, has_strayed: bool) -> None:
+        """Compare one more sample, after the earlier tensors have.
+
+        `has_strayed` says that the device's state may no longer be the reference's.
+        """
         actual = self._run.actual(self.name, sample)
         total = Difference.between(actual, reference)
-        expected = self._own_reference(sample, reference, earlier)
+        expected = self._own_reference(sample, reference, earlier, has_strayed)
         if expected is None:
             own = Difference(actual.size)
         else:
@@ -114,17 +119,17 @@ class TensorComparison:
         if own.count:
             self._differing.append(sample)
             if self._first_beyond is None and self._is_beyond(sample, expected):
-                self._first_beyond = sample
+                self._first_beyond, self._expected_there = sample, np.array(expected)
 
-    def _own_reference(self, sample: int, reference: Array, earlier: Mapping[str, "TensorComparison"]) -> Array | None:
+    def _own_reference(self, sample: int, reference: Array, earlier: "Tensors", has_strayed: bool) -> Array | None:
         """What its layers should have made of the device's inputs to them, or None if that cannot be known."""
-        inner = (y.name for layer in self._part.layers[:-1] for y in layer.outputs)
-        if any(name in earlier and not earlier[name].matches for name in inner):
+        inner = (y.name for layer in self._part.layers[:-1] for y in layer.outputs) if self._run.dump.starts else ()
+        if any(name in earlier and earlier[name].is_partial and not earlier[name].matches for name in inner):
             return None  # a tensor on the way is wrong, and the dump has only its start
         sources = [earlier[x.name] for x in self._part.inputs if x.name in earlier and x.name != self.name]
         if any(source.is_partial and not source.matches for source in sources):
             return None
-        if not any(source.total.count for source in sources):
+        if not any(source.total.count for source in sources) and not (has_strayed and self._run.has_state(self._part)):
             return reference
         try:
             return self._expected(sample)
@@ -148,17 +153,29 @@ class TensorComparison:
             yield from self._differing
 
     def _is_beyond(self, sample: int, expected: Array) -> bool:
-        actual, operands = self._run.actual(self.name, sample), self._run.operands(self._part, sample)
+        actual, operands = self._run.actual(self.name, sample), self._operands(sample) if self._tolerance.drifts else ()
         return not drift.allows(self._tolerance, self._part, operands, actual, expected, self._arithmetic)
 
     def _evidence(self, sample: int) -> causes.Evidence:
         actual, expected = self._run.actual(self.name, sample), self._expected(sample)
         if not self._part.layers:
             return causes.Evidence(actual, expected, self._tolerance)
-        operands = self._run.operands(self._part, sample)
-        return causes.LayerEvidence(actual, expected, self._tolerance, self._part, operands, self._arithmetic)
+        other_state = None
+        if self._run.samples > 1 and self._run.has_state(self._part):
+            other = self._run.with_other_state
+            other_state = causes.OtherState(other.carry, functools.partial(other.operands, self._part, sample))
+        layers = self._part, self._operands(sample), self._arithmetic
+        return causes.LayerEvidence(actual, expected, self._tolerance, *layers, self._run.rescales, other_state)
+
+    def _operands(self, sample: int) -> list[Array]:
+        return self._run.operands(self._part, sample, self._arithmetic)
 
     def _expected(self, sample: int) -> Array:
+        if sample == self._first_beyond and self._expected_there is not None:
+            return self._expected_there
         if not self._part.layers:
             return self.tensor.info.stored(self._run.inputs[self.name][sample, ...])
-        return stored_values(self._part(*self._run.operands(self._part, sample), arithmetic=self._arithmetic))
+        return stored_values(self._part(*self._operands(sample), arithmetic=self._arithmetic))
+
+
+Tensors: TypeAlias = Mapping[str, TensorComparison]

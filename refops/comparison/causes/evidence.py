@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refops.arithmetics import Arithmetic
+from refops.arithmetics import Arithmetic, Rescale
 from refops.arrays.adapter import Array
 from refops.comparison import operators, sums
 from refops.comparison.difference import Difference, errors
-from refops.comparison.fitting import Observed
+from refops.comparison.fitting import Observed, Way
 from refops.comparison.tolerance import Tolerance
 from refops.errors import RefopsError
 from refops.network import Layer, Network
@@ -50,6 +50,13 @@ class Guess(NamedTuple):
     cause: Cause
     holds: Callable[[Any], bool]
     """Whether it reproduces a sample's evidence."""
+
+
+class OtherState(NamedTuple):
+    """The other way to treat state than the one that was asked for."""
+
+    carry: bool
+    operands: Callable[[Arithmetic], Sequence[Array]]
 
 
 @dataclass(eq=False)
@@ -109,6 +116,9 @@ class LayerEvidence(Evidence):
     part: Network
     operands: Sequence[Array]
     arithmetic: Arithmetic
+    rescales: list[Rescale] = field(default_factory=list)
+    """The ones to try first, which all layers share."""
+    other_state: OtherState | None = None
 
     @property
     def layer(self) -> Layer:
@@ -120,6 +130,26 @@ class LayerEvidence(Evidence):
             return stored_values(self.part(*(operands or self.operands), arithmetic=arithmetic or self.arithmetic))
         except RefopsError:
             return None
+
+    def is_equal_in(self, arithmetic: Arithmetic) -> bool:
+        """Whether the layers give the dump's very integers. Many arithmetics are alike in any one layer."""
+        key: Any = arithmetic
+        if len(self.part.layers) == 1 and self.product:
+            way = Way.of(self.layer, arithmetic)
+            if not self.product.probe.fits(way):
+                return False
+            if operators.has_plain_product(self.layer, arithmetic):
+                key = way
+        if key not in self._equal:
+            guess = self.run(arithmetic=arithmetic)
+            self._equal[key] = guess is not None and np.array_equal(self.actual, self.seen(guess))
+            if guess is not None and self.product and not self._equal[key]:
+                self.product.look_at(np.flatnonzero(self.actual != self.seen(guess)))
+        return self._equal[key]
+
+    @functools.cached_property
+    def _equal(self) -> dict[Any, bool]:
+        return {}
 
     def under(self, arithmetic: Arithmetic) -> "LayerEvidence | None":
         expected = self.run(arithmetic=arithmetic)
@@ -163,10 +193,16 @@ class Product:
         if stored.size < math.prod(shape):
             stored = np.pad(stored.astype(np.float64), (0, math.prod(shape) - stored.size), constant_values=np.nan)
         self._stored = sums.as_rows(self.layer, stored.reshape(shape))
-        axis, count = operators.channel_axis(self.layer), max(4, _PROBED // self._stored.shape[1])
-        flat = np.concatenate([evidence.wrong[spread(evidence.wrong.size, count)], spread(evidence.actual.size, count)])
-        inner = math.prod(shape[axis:][1:])
-        self._places = np.unique(flat // (inner * shape[axis]) * inner + flat % inner)
+        self._places = np.zeros(0, np.intp)
+        self.look_at(evidence.wrong, spread(evidence.actual.size))
+
+    def look_at(self, *positions: Array) -> None:
+        """Have the probe cover some of each lot of flat positions too."""
+        shape, axis = self.layer.outputs[0].shape, operators.channel_axis(self.layer)
+        inner, count = math.prod(shape[axis:][1:]), max(2, _PROBED // 2 // shape[axis])
+        flat = np.concatenate([lot[spread(lot.size, count)] for lot in positions])
+        self._places = np.union1d(self._places, flat // (inner * shape[axis]) * inner + flat % inner)
+        vars(self).pop("probe", None)
 
     def observed(self, terms: sums.Terms, *, whole: bool) -> Observed:
         """At every place, or at a few."""

@@ -1,5 +1,6 @@
 """The causes that are tried by running layers in another way."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 
@@ -12,8 +13,8 @@ from refops.comparison import drift, operators
 from refops.comparison.causes import values
 from refops.comparison.causes.evidence import Cause, Guess, LayerEvidence, is_telling
 from refops.comparison.difference import Difference, is_float
-from refops.comparison.fitting import Way
 from refops.comparison.tolerance import Tolerance
+from refops.errors import RefopsError
 from refops.ops.core.window import Padding
 from refops.storage import Encoding
 from refops.storage.rounding import ROUNDINGS
@@ -26,12 +27,25 @@ _MAKERS = {"armnn": "Arm NN's", "litert": "LiteRT's", "tflite-micro": "TFLite Mi
 
 def other_arithmetics(evidence: LayerEvidence) -> Iterator[Guess]:
     """First all that reproduce this sample, and then each alone, as later samples may tell them apart."""
-    found = [other for other in ARITHMETICS.values() if other != evidence.arithmetic and _is_right_in(other, evidence)]
-    found.sort(key=lambda other: other.tolerance.steps)  # "native" is no device's
+    others = [other for other in ARITHMETICS.values() if other != evidence.arithmetic]
+    found = [other for other in others if not other.tolerance.steps and _is_right_in(other, evidence)]
+    # One that is only near the others is no device's, so it comes last.
+    found = found or [other for other in others if other.tolerance.steps and _is_right_in(other, evidence)]
     for group in [found, *([other] for other in found)] if found else ():
         names = ", ".join(f"{_MAKERS[x.name]} ({x.name!r})" if x.name in _MAKERS else repr(x.name) for x in group)
         cause = Cause("arithmetic", f"another arithmetic: {names}", arithmetics=tuple(group))
         yield Guess(cause, functools.partial(_is_right_in_all, group, evidence))
+
+
+def other_state(evidence: LayerEvidence) -> Iterator[Guess]:
+    if evidence.other_state is None:
+        return
+    description = "the state is reset for each sample"
+    if evidence.other_state.carry:
+        description = "the state is carried from each sample to the next"
+    for other in dict.fromkeys([evidence.arithmetic, *ARITHMETICS.values()]):
+        setting = "" if other == evidence.arithmetic else f", in {other.name!r} arithmetic"
+        yield Guess(Cause("state", description + setting), functools.partial(_is_right_with_other_state, other))
 
 
 def guesses(evidence: LayerEvidence, own: Difference) -> Iterator[Guess]:
@@ -105,11 +119,16 @@ def _is_right_in(other: Arithmetic, evidence: LayerEvidence) -> bool:
         return is_near and drift.allows(
             there.tolerance, there.part, there.operands, there.actual, there.expected, other
         )
-    product = evidence.product if len(evidence.part.layers) == 1 else None
-    if product and not product.probe.fits(Way.of(evidence.layer, other)):
+    return evidence.is_equal_in(other)
+
+
+def _is_right_with_other_state(arithmetic: Arithmetic, evidence: LayerEvidence) -> bool:
+    assert evidence.other_state
+    try:
+        operands = evidence.other_state.operands(arithmetic)
+    except RefopsError:
         return False
-    guess = evidence.run(arithmetic=other)
-    return guess is not None and np.array_equal(evidence.actual, evidence.seen(guess))
+    return _is_right_in(arithmetic, dataclasses.replace(evidence, operands=operands))
 
 
 def _has_padding(padding: Padding, evidence: LayerEvidence) -> bool:

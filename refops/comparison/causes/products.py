@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from refops import ops
-from refops.arithmetics import ARITHMETICS, Accumulator, Rescale
+from refops.arithmetics import ARITHMETICS, Accumulator, Arithmetic, Rescale
 from refops.arrays.adapter import Array
 from refops.comparison import fitting, operators, sums
 from refops.comparison.causes import layers, values
@@ -21,16 +21,30 @@ Stage = Callable[[LayerEvidence, Product, bool], Observed]
 
 
 def guesses(evidence: LayerEvidence, own: Difference) -> Iterator[Guess]:
-    product, is_quantized = evidence.product, evidence.layer.outputs[0].encoding.is_quantized
+    product = evidence.product
     assert product
-    # If rounding alone explains it, so would any fault that happens to change nothing.
-    if not _fits(_with_results(lambda observed: observed), evidence):
-        for cause, stage in (*_wrong_terms(evidence), *_wrong_results(evidence, product.probe, own)):
-            yield Guess(replace(cause, names_layer=True), functools.partial(_fits, stage))
-        if len(evidence.part.layers) > 1:
-            yield from layers.misread_inputs(evidence)
-    if is_quantized and is_telling(own):
-        yield from _other_rescales(evidence, product.probe)
+    if _fits(_with_results(lambda observed: observed), evidence):  # rounding alone explains it
+        return
+    for cause, stage in (*_wrong_terms(evidence), *_wrong_results(evidence, product.probe, own)):
+        yield Guess(replace(cause, names_layer=True), functools.partial(_fits, stage))
+    if len(evidence.part.layers) > 1:
+        yield from layers.misread_inputs(evidence)
+
+
+def other_rescales(evidence: LayerEvidence) -> Iterator[Guess]:
+    product, way = evidence.product, Way.of(evidence.layer, evidence.arithmetic)
+    assert product
+
+    def candidates() -> Iterator[Rescale | None]:
+        yield from list(evidence.rescales)
+        yield from dict.fromkeys(Way.of(evidence.layer, other).rescale for other in ARITHMETICS.values())
+        yield from product.probe.plausible(way.accumulator)
+
+    for rescale in candidates() if product.probe.is_within_reach(way.accumulator) else ():
+        if rescale and rescale != way.rescale and product.probe.fits(Way(rescale, way.accumulator)):
+            other = evidence.arithmetic.replace(rescale=rescale)
+            cause = Cause("rescale", fitting.describe(rescale), arithmetics=(other,), names_layer=True)
+            yield Guess(cause, functools.partial(_has_rescale, rescale, other))
 
 
 def _wrong_terms(evidence: LayerEvidence) -> Iterator[tuple[Cause, Stage]]:
@@ -107,17 +121,15 @@ def _likely_channels(probe: Observed) -> list[int]:
     return sorted(int(channel) for channel in distinct if misses[channel] <= 1)
 
 
-def _other_rescales(evidence: LayerEvidence, probe: Observed) -> Iterator[Guess]:
-    way = Way.of(evidence.layer, evidence.arithmetic)
-    for rescale in probe.plausible(way.accumulator):
-        if rescale != way.rescale and probe.fits(Way(rescale, way.accumulator)):
-            other = evidence.arithmetic.replace(rescale=rescale)
-            cause = Cause("rescale", fitting.describe(rescale), arithmetics=(other,), names_layer=True)
-            yield Guess(cause, functools.partial(_has_way, Way(rescale, way.accumulator)))
-
-
-def _has_way(way: Way, evidence: LayerEvidence) -> bool:
-    return evidence.product is not None and evidence.product.whole.fits(way)
+def _has_rescale(rescale: Rescale, other: Arithmetic, evidence: LayerEvidence) -> bool:
+    if len(evidence.part.layers) == 1:
+        holds = evidence.is_equal_in(other)
+    else:  # the layers before it stay as they are
+        assert evidence.product
+        holds = evidence.product.whole.fits(Way.of(evidence.layer, other))
+    if holds:
+        evidence.rescales[:] = dict.fromkeys([rescale, *evidence.rescales])
+    return holds
 
 
 def _fits(stage: Stage, evidence: LayerEvidence) -> bool:

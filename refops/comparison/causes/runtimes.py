@@ -15,6 +15,7 @@ from refops.arithmetics import ARITHMETICS
 from refops.arrays.adapter import Array, Arrays
 from refops.comparison.causes.evidence import Cause, Guess, LayerEvidence
 from refops.comparison.causes.values import UNLIKELY
+from refops.network import Layer
 from refops.ops.lstm import Cell
 from refops.storage import QTensor, Tensor
 from refops.storage.tensor import stored_values
@@ -26,11 +27,12 @@ class Fault(NamedTuple):
     description: str
     shows: Callable[[LayerEvidence, Any], bool]
     """From the evidence in the runtime's arithmetic, and the layer's operator."""
+    arises: Callable[[Layer], bool] = lambda layer: True
 
 
 def guesses(evidence: LayerEvidence) -> Iterator[Guess]:
     for fault in _FAULTS:
-        if type(evidence.layer.op) is fault.kind:
+        if type(evidence.layer.op) is fault.kind and fault.arises(evidence.layer):
             yield Guess(Cause("runtime", fault.description, names_layer=True), functools.partial(_shows, fault))
 
 
@@ -64,23 +66,40 @@ def _huge_dense(evidence: LayerEvidence, op: ops.FullyConnected) -> bool:
     return _overflows(evidence, evidence.product.whole.ideal)
 
 
-def _tiny_hard_swish(evidence: LayerEvidence, op: ops.Activation) -> bool:
-    x, to = evidence.layer.inputs[0].encoding, evidence.layer.outputs[0].encoding
-    if op.function != "hard_swish" or not to.is_quantized or x.scale / 128 / to.scale >= 2**-16:
-        return False
-    steps = evidence.actual.astype(int) - to.offset
+def _is_tiny_hard_swish(layer: Layer) -> bool:
+    x, to = layer.inputs[0].encoding, layer.outputs[0].encoding
+    return layer.op.variant == "hard_swish" and _are_codes(layer) and bool(x.scale / 128 / to.scale < 2**-16)
+
+
+def _one_step_from_zero(evidence: LayerEvidence, op: ops.Activation) -> bool:
+    steps = evidence.actual.astype(int) - evidence.layer.outputs[0].encoding.offset
     return bool(np.all(np.where(evidence.seen(_real(evidence.inputs[0])) >= 0, steps == 1, abs(steps) == 1)))
 
 
-def _wide_sub(evidence: LayerEvidence, op: ops.ElementwiseBinary) -> bool:
-    """The multiplier is over 1, and its shift to the left is taken for one to the right, modulo 32."""
-    to = evidence.layer.outputs[0].encoding
-    if op.operation not in ("add", "sub") or not to.is_quantized:
-        return False
-    shift = 15 if to.storage == "int16" else 20
-    real = 2 * max(x.encoding.scale for x in evidence.layer.inputs) / 2**shift / to.scale
-    steps, wanted = evidence.actual.astype(int) - to.offset, evidence.seen(evidence.expected).astype(int) - to.offset
-    return bool(real >= 1 and np.all((abs(steps) <= real + 1) & ((steps < 0) == (wanted < 0))))
+def _multiplier_of_sum(layer: Layer) -> float:
+    to = layer.outputs[0].encoding
+    return float(
+        2 * max(x.encoding.scale for x in layer.inputs) / 2 ** (15 if to.storage == "int16" else 20) / to.scale
+    )
+
+
+def _is_magnified_sum(layer: Layer) -> bool:
+    return layer.op.variant in ("add", "sub") and _are_codes(layer) and _multiplier_of_sum(layer) >= 1
+
+
+def _shifted_right(evidence: LayerEvidence, op: ops.ElementwiseBinary) -> bool:
+    """The multiplier's shift to the left is taken for one to the right, modulo 32, which leaves little but the sign."""
+    offset = evidence.layer.outputs[0].encoding.offset
+    steps, wanted = evidence.actual.astype(int) - offset, evidence.seen(evidence.expected).astype(int) - offset
+    return bool(np.all((abs(steps) <= _multiplier_of_sum(evidence.layer) + 1) & ((steps < 0) == (wanted < 0))))
+
+
+def _are_codes(layer: Layer) -> bool:
+    return all(x.encoding.is_quantized and x.encoding.axis is None for x in (*layer.inputs, *layer.outputs))
+
+
+def _multiplies_depth(layer: Layer) -> bool:
+    return layer.outputs[0].shape[-1] > layer.inputs[0].shape[-1]
 
 
 def _short_alpha(evidence: LayerEvidence, op: ops.Prelu) -> bool:
@@ -197,10 +216,18 @@ _FAULTS = (
     Fault(ops.Quantize, _BOTH, "LiteRT and TFLite Micro overflow on a float beyond int32, or NaN", _huge_quantize),
     Fault(ops.FullyConnected, _LITERT, "LiteRT overflows on a rescaled sum beyond int32", _huge_dense),
     Fault(
-        ops.Activation, _BOTH, "LiteRT and TFLite Micro shift a hard swish by more than its 16 bits", _tiny_hard_swish
+        ops.Activation,
+        _BOTH,
+        "LiteRT and TFLite Micro shift a hard swish by more than its 16 bits",
+        _one_step_from_zero,
+        _is_tiny_hard_swish,
     ),
     Fault(
-        ops.ElementwiseBinary, _BOTH, "LiteRT shifts the wrong way where the output's scale is this small", _wide_sub
+        ops.ElementwiseBinary,
+        _BOTH,
+        "LiteRT shifts the wrong way where the output's scale is this small",
+        _shifted_right,
+        _is_magnified_sum,
     ),
     Fault(ops.Prelu, _LITERT, "LiteRT reads an int16 alpha as int8", _short_alpha),
     Fault(ops.Normalization, _LITERT, "LiteRT leaves out each window's last channel", _short_window),
@@ -218,6 +245,7 @@ _FAULTS = (
         _MICRO,
         "TFLite Micro goes by a depth multiplier that the shapes belie",
         _short_depth_multiplier,
+        _multiplies_depth,
     ),
     Fault(ops.SpaceToBatchNd, _MICRO, "TFLite Micro pads with the code 0, not the zero point", _padding_without_offset),
     Fault(

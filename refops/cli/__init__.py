@@ -12,7 +12,7 @@ from refops.cli.options import with_groups
 from refops.errors import RefopsError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in inspect.inspect, run.run, debugging.compare, debugging.noise, export.export:
+for command in inspect.inspect, run.run, debugging.compare, debugging.identify, debugging.noise, export.export:
     app.command()(with_groups(command))
 
 

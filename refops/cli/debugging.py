@@ -1,4 +1,4 @@
-"""`refops compare` and `refops noise`."""
+"""`refops compare`, `refops identify` and `refops noise`."""
 
 import dataclasses
 from pathlib import Path
@@ -8,7 +8,8 @@ import typer
 
 import refops
 from refops.cli import process
-from refops.cli.options import Actual, Arithmetic, Html, Inputs, Json, Model
+from refops.cli.options import Actual, Arithmetic, Html, Inputs, Json, Model, State
+from refops.comparison.dump import carries
 from refops.comparison.report import Report
 from refops.files import arithmetics, outputs
 
@@ -21,6 +22,7 @@ def compare(
     steps: Annotated[int | None, typer.Option(help="How far stored integers may be off.")] = None,
     rtol: Annotated[float | None, typer.Option(help="How far floats may be off, in proportion.")] = None,
     atol: Annotated[float | None, typer.Option(help="How far floats may be off.")] = None,
+    state: State = None,
     as_json: Json = False,
     html: Html = None,
 ) -> None:
@@ -33,6 +35,7 @@ def compare(
         samples.as_given,
         dump.actual,
         arithmetic=arithmetic.find(),
+        state=state,
         steps=steps,
         rtol=rtol,
         atol=atol,
@@ -43,6 +46,29 @@ def compare(
     raise typer.Exit(int(report.first_mismatch is not None))
 
 
+def identify(
+    model: Model,
+    inputs: Inputs,
+    dump: Actual,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A TOML file for the one that fits.")] = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
+    """Search for the arithmetic that reproduces a device's dump. Exits with 1 if none does."""
+    outputs.check_targets([output], None, [model.model, *inputs.paths, dump.actual, dump.names])
+    network = model.load()
+    samples = inputs.read(network, dump.actual)
+    found = refops.identify(network, samples.as_given, dump.actual, state=state, **dump.matching)
+    if output and found.arithmetic:
+        named = found.arithmetic.replace(name=output.stem) if found.changes else found.arithmetic
+        arithmetics.write_arithmetic(named, output)
+    _show(found, as_json, None)
+    process.tell(*samples.notes)
+    if output:
+        process.tell(f"wrote {output}" if found.arithmetic else f"{output} was not written, as no arithmetic fits")
+    raise typer.Exit(int(found.arithmetic is None))
+
+
 def noise(
     model: Model,
     inputs: Inputs,
@@ -50,6 +76,7 @@ def noise(
     against: Annotated[
         str | None, typer.Option(help="The original float model, or an arithmetic. Default: this graph in float.")
     ] = None,
+    state: State = None,
     as_json: Json = False,
     html: Html = None,
 ) -> None:
@@ -63,7 +90,10 @@ def noise(
     else:
         reference = Arithmetic(against).find()
     samples = inputs.read(network)
-    report = refops.quantization_error(network, samples.arrays, against=reference, arithmetic=arithmetic.find())
+    state = "carry" if carries(network, samples.count, state) else "reset"
+    report = refops.quantization_error(
+        network, samples.arrays, against=reference, arithmetic=arithmetic.find(), state=state
+    )
     _show(report, as_json, html)
     process.tell(*samples.notes)
 

@@ -9,6 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import refops
 from refops import Encoding, QTensor, RefopsError, load_tflite, save_tflite
+from tests.frontends.tflite.test_sparse import densified
 from tests.support.cases import FOLDER
 from tests.support.networks import classifier, classifier_file, samples
 from tests.support.runtimes import start
@@ -109,6 +110,20 @@ def test_a_constant_that_was_folded_from_a_changed_one_keeps_its_values(saved):
     model.add("FULLY_CONNECTED", [hidden, model.add("TRANSPOSE", [weights, [1, 0]], "float32"), None], "float32")
     tuned = load_tflite(bytes(model)).with_parameters({"weights": whole_numbers((3, 4), 5)})
     assert_litert_agrees(saved(tuned), tuned, model.values)
+
+
+def test_sparse_weights_are_saved_dense(saved):
+    model = densified(np.diag(np.float32([1, 2, 3])), [0, 1], {}, [1])
+    network = load_tflite(bytes(model))
+    tuned = network.with_parameters({name: p + 1 for name, p in network.parameters().items()})
+    assert_litert_agrees(saved(tuned), tuned, model.values)
+
+
+def test_each_runtime_reads_a_file_that_has_grown(saved, runtime):
+    model = twin_layers()
+    model.declare_shapes(load_tflite(bytes(model)))
+    tuned = load_tflite(bytes(model)).with_parameters({"first": whole_numbers((4, 4), 2)})
+    assert_same(start(runtime, saved(tuned))(*model.values), host(tuned(*model.values)))
 
 
 def test_a_bias_of_two_axes(saved):

@@ -25,18 +25,10 @@ PAIRS.remove(("kws_ref_model_float32", "litert"))  # int8 weights under float ac
 
 # Each must fail, so a line goes when its case passes.
 NOT_YET = [
-    "okay_nabu_v1 litert",
-    "okay_nabu_v1 tflite-micro",
-    "okay_nabu_v2 litert",
-    "okay_nabu_v2 tflite-micro",
-    "sdpa_composite litert",
     "ad01_int8 litert-2.3",
     "ad01_int8 tflite-micro-2026.02",
     "kws_ref_model litert-2.3",
     "kws_ref_model tflite-micro-2026.02",
-    "okay_nabu_v1 xnnpack",
-    "okay_nabu_v2 xnnpack",
-    "sdpa_composite xnnpack",
 ]
 
 

@@ -17,9 +17,10 @@ from refops.arithmetics import ARITHMETICS
 from refops.errors import RefopsError, expect, refusal
 from refops.files import arithmetics, dumps, samples
 from refops.files.samples import Samples
-from refops.frontends.limits import MAX_TENSOR_ELEMENTS
+from refops.frontends.limits import MAX_NESTING, MAX_TENSOR_ELEMENTS
 from refops.frontends.listing import Listing
 from refops.frontends.tflite.loader import list_tflite
+from refops.network.control import MAX_ITERATIONS
 
 State = Annotated[
     Literal["carry", "reset"] | None,
@@ -38,6 +39,8 @@ class Model:
     input_shape: Annotated[list[str] | None, typer.Option(metavar="NAME=4,96,96,3", help="Reshape an input.")] = None
     expose_state: Annotated[bool, typer.Option("--expose-state", help="Make state further inputs and outputs.")] = False
     max_tensor_elements: Annotated[int, typer.Option(help="Refuse a model with a larger tensor.")] = MAX_TENSOR_ELEMENTS
+    max_iterations: Annotated[int, typer.Option(help="Refuse a loop that takes more.")] = MAX_ITERATIONS
+    max_nesting: Annotated[int, typer.Option(help="Refuse subgraphs that are nested deeper.")] = MAX_NESTING
 
     def load(self) -> refops.Network:
         listing = self.listing()
@@ -59,6 +62,8 @@ class Model:
             input_shapes=shapes,
             expose_state=self.expose_state,
             max_tensor_elements=self.max_tensor_elements,
+            max_iterations=self.max_iterations,
+            max_nesting=self.max_nesting,
         )
 
 

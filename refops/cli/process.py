@@ -23,6 +23,7 @@ _FLAGS = {
     "expose_state": "--expose-state",
     "by_layer": "--by-layer",
     "max_iterations": "--max-iterations",
+    "max_nesting": "--max-nesting",
     "state='carry'": "--state carry",
     "state='reset'": "--state reset",
     "strict=": "--strict",

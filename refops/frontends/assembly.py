@@ -12,6 +12,7 @@ from refops.errors import RefopsError, expect, refusal
 from refops.frontends.limits import Limits
 from refops.frontends.listing import Entry, Listing
 from refops.network import NamedTensor, Network, NetworkBuilder
+from refops.network.control import ControlFlow
 from refops.storage import BOOL, FLOAT32, Encoding, Tensor, TensorInfo
 from refops.storage.tensor import unwrap
 
@@ -139,7 +140,8 @@ class Assembly:
                 values = activation(values, to=encodings)
             return list(map(Constant, names, values if isinstance(values, tuple) else [values]))
 
-        if all(isinstance(x, Constant) for x in given) and not activation:
+        may_fold = not isinstance(op, ControlFlow)
+        if may_fold and all(isinstance(x, Constant) for x in given) and not activation:
             if _widens(op, given, encodings):
                 self.limits.hold(infos[0].size)
                 return [Constant(names[0], self.settled(given[0], "x").data.astype("float32"))]
@@ -159,7 +161,7 @@ class Assembly:
         self._layers.append(name)
         # Sizes are sometimes worked out in float, as by multiplying a shape by a factor.
         involved = [*infos, *(x.info for x in given)]
-        if all(map(self.known, given)) and all(map(_could_be_sizes, involved)):
+        if may_fold and all(map(self.known, given)) and all(map(_could_be_sizes, involved)):
             with contextlib.suppress(RefopsError):
                 self._foreseen.update(zip(names, evaluate(), strict=True))
         return results if isinstance(results, tuple) else [results]

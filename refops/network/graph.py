@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from refops.arithmetics import Arithmetic
 from refops.arrays.adapter import Array, Shape
 from refops.errors import expect, refusal
+from refops.network.signature import Signature
 from refops.ops import Operator
 from refops.ops.core.operator import Call
 from refops.storage import Encoding, TensorInfo
@@ -86,6 +87,9 @@ class Graph:
     narrow: frozenset[str] = frozenset()
     """The constants whose new values must keep off the lowest code, as weights within ±127 do."""
     states: tuple[State, ...] = ()
+    signature: Signature | None = None
+    """The entry point of a model that it is."""
+    signatures: tuple[Signature, ...] = ()
 
     computed: tuple[NamedTensor, ...] = field(init=False)
     tensors: Mapping[str, NamedTensor] = field(init=False)
@@ -115,9 +119,21 @@ class Graph:
     def __reduce__(self) -> tuple[Any, ...]:
         return Graph, tuple(getattr(self, item.name) for item in fields(self) if item.init)
 
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The tensors' names by their names in the signature, but for those that would stand for two tensors."""
+        if self.signature is None:
+            return {}
+        inputs, outputs = self.signature.inputs, self.signature.outputs
+        return {
+            alias: name
+            for alias, name in {**inputs, **outputs}.items()
+            if alias not in self.tensors and name in self.tensors and inputs.get(alias, name) == name
+        }
+
     def find(self, names: Iterable[str]) -> tuple[NamedTensor, ...]:
         expect(not isinstance(names, str), "names", repr(names), "a list of names")
-        names = list(names)
+        names = [self.aliases.get(name, name) if isinstance(name, str) else name for name in names]
         for name in names:
             if not isinstance(name, str) or name not in self.tensors:
                 near = difflib.get_close_matches(str(name), self.tensors, 1, cutoff=0)

@@ -16,6 +16,7 @@ from refops.network.graph import Graph, Layer, NamedTensor
 from refops.network.inputs import each_input, stored_inputs
 from refops.network.outputs import packed
 from refops.network.runner import Runner
+from refops.network.signature import Signature
 from refops.network.table import table
 from refops.storage import Tensor
 from refops.storage.tensor import wrap
@@ -49,6 +50,16 @@ class Network:
     @property
     def outputs(self) -> tuple[NamedTensor, ...]:
         return self._graph.outputs
+
+    @property
+    def signature(self) -> Signature | None:
+        """The entry point of its model that it is. Its inputs and outputs also go by the names that this gives."""
+        return self._graph.signature
+
+    @property
+    def signatures(self) -> tuple[Signature, ...]:
+        """All those of its model."""
+        return self._graph.signatures
 
     @property
     def layers(self) -> tuple[Layer, ...]:

@@ -1,5 +1,7 @@
 """Recurrent layers that are simpler than an LSTM."""
 
+from collections.abc import Callable
+
 from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import expect
 from refops.ops.activation import Activation
@@ -57,12 +59,25 @@ class SequenceRnn(_Stateful):
     def kernel(
         self, xp: Maths, x: Array, state: Array, weights: Array, recurrent_weights: Array, bias: Array
     ) -> Arrays:
-        def step(state: Arrays, from_input: Array) -> tuple[Arrays, Arrays]:
-            y = self.activate(xp, xp.matmul(state[0], recurrent_weights, from_input))
+        return self.run(
+            xp,
+            x,
+            state,
+            lambda rows: xp.matmul(rows, weights, bias),
+            lambda h, start: xp.matmul(h, recurrent_weights, start),
+        )
+
+    def run(
+        self, xp: Maths, x: Array, state: Array, from_input: Callable[..., Array], add_state: Callable[..., Array]
+    ) -> Arrays:
+        """With the two products as functions: of rows of x, and of a state and the sums to add its own to."""
+
+        def step(state: Arrays, sums: Array) -> tuple[Arrays, Arrays]:
+            y = self.activate(xp, add_state(state[0], sums))
             return (y,), (y,)
 
         x = x if self.time_major else xp.moveaxis(x, 1, 0)
-        sums = xp.matmul(xp.reshape(x, (-1, x.shape[2])), weights, bias)
+        sums = from_input(xp.reshape(x, (-1, x.shape[2])))
         (state,), (sequence,) = xp.scan(step, (state,), xp.reshape(sums, (*x.shape[:2], sums.shape[1])))
         return state, sequence if self.time_major else xp.moveaxis(sequence, 0, 1)
 

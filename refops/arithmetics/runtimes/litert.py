@@ -2,7 +2,7 @@
 
 from refops import ops
 from refops.arithmetics.accumulator import Accumulator
-from refops.arithmetics.kernels import activation, dynamic_range, elementwise, lstm
+from refops.arithmetics.kernels import activation, dynamic_range, elementwise, lstm, recurrence
 from refops.arithmetics.rescale import Rescale
 from refops.arithmetics.runtimes.tflite import TFLITE, accumulator_of_wide_sums, rescale_of_wide_sums
 from refops.ops.core.operator import Call
@@ -29,6 +29,8 @@ LITERT = TFLITE.replace(
         ops.ElementwiseBinary: (elementwise.ShiftAndAdd, elementwise.ByteSquaredDifference),
         ops.FullyConnected: dynamic_range.DynamicProduct,
         ops.Lstm: dynamic_range.DynamicLstm,
+        ops.SequenceRnn: recurrence.DynamicRnn,
+        ops.Svdf: recurrence.DynamicSvdf,
         ops.TransposeConvolution2d: dynamic_range.DynamicConvolution,
         ops.UnidirectionalSequenceLstm: (dynamic_range.DynamicLstm, lstm.FixedPointLstm),
     },

@@ -3,7 +3,7 @@
 from refops import ops
 from refops.arithmetics.accumulator import Accumulator
 from refops.arithmetics.arithmetic import Arithmetic
-from refops.arithmetics.kernels import activation, elementwise, products, softmax, spatial, svdf, unscaled
+from refops.arithmetics.kernels import activation, elementwise, products, recurrence, softmax, spatial, unscaled
 from refops.arithmetics.kernels.formula import Formula
 from refops.arithmetics.rescale import Rescale
 from refops.ops.core.operator import Call
@@ -46,7 +46,7 @@ TFLITE = Arithmetic(
         ops.Resize: spatial.Bilinear,
         ops.Shape: Formula,
         ops.Softmax: (softmax.ByteSoftmax, softmax.ShortSoftmax),
-        ops.Svdf: svdf.IntegerSvdf,
+        ops.Svdf: recurrence.IntegerSvdf,
         ops.TransposeConvolution2d: products.TFLiteProduct,
     },
 )

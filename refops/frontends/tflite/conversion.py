@@ -1,16 +1,16 @@
 """From a subgraph's operators to layers."""
 
 import contextlib
+from collections.abc import Iterable
 
 from refops import text
-from refops.errors import RefopsError, expect
-from refops.frontends.assembly import Value
+from refops.errors import RefopsError
+from refops.frontends.assembly import Constant, Value
 from refops.frontends.listing import Entry
 from refops.frontends.tflite import tensors
-from refops.frontends.tflite.builtins import BUILTINS
 from refops.frontends.tflite.file import FileOperator
-from refops.frontends.tflite.node import Node
-from refops.frontends.tflite.subgraph import Subgraph
+from refops.frontends.tflite.node import BUILTINS, Node
+from refops.frontends.tflite.subgraph import Loading, Subgraph
 from refops.network import NamedTensor
 from refops.storage import TensorInfo
 
@@ -22,7 +22,11 @@ _SHARED_OPTIONS = {
     "SequenceRNN": ("UNIDIRECTIONAL_SEQUENCE_RNN",),
     "Conv3D": ("CONV_3D_TRANSPOSE",),
 }
-_ON_COMPLEX = ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+# The types that have no encoding, and the operators that take them nonetheless.
+_TAKERS = {
+    "COMPLEX64": ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"),
+    "RESOURCE": ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "WHILE", "IF", "STABLEHLO_COMPOSITE"),
+}
 # The builtins that TFLite Micro has.
 _IN_MICRO = """
     ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS
@@ -37,28 +41,42 @@ _IN_MICRO = """
 """.split()  # noqa: SIM905
 
 
-def convert(subgraph: Subgraph) -> list[Value]:
-    """Adds the layers of a subgraph whose inputs have values, and gives those of its outputs that could be loaded."""
-    graph, assembly = subgraph.graph, subgraph.assembly
+def convert(subgraph: Subgraph, slots: Iterable[int]) -> list[Value] | None:
+    """Adds the layers of a subgraph whose inputs have values, and gives some outputs; or None after a refusal."""
+    graph, assembly, entries = subgraph.graph, subgraph.assembly, subgraph.loading.listing.entries
+    earlier, within = len(entries), f" of subgraph {subgraph.number}" if subgraph.is_called else ""
     for number, operator in enumerate(graph.operators):
         name = subgraph.names[operator.outputs[0]] if operator.outputs else ""
-        with assembly.converting(Entry(f"layer {number}", name, operator.kind)) as entry:
+        with assembly.converting(Entry(f"layer {number}{within}", name, operator.kind)) as entry:
             if operator.custom_name is None and operator.kind not in _IN_MICRO:
                 entry.missing_from = ("tflite-micro", "tflite-micro-2026.02")
             entry.causes += _obstacles(subgraph, operator)
             if not entry.causes:
                 BUILTINS[operator.kind if operator.custom_name is None else "CUSTOM"](Node(subgraph, operator))
         for i in operator.outputs:
-            if i not in subgraph.values and i not in subgraph.list_slices:
+            if not (i in subgraph.values or i in subgraph.handles or i in subgraph.list_slices):
                 subgraph.values[i] = _stand_in(subgraph, i)
 
-    expect(graph.outputs, "the number of outputs", 0, "1 or more")
-    outputs: list[Value] = []
-    for i in (*graph.outputs, *subgraph.states):
-        with assembly.converting(Entry("output", subgraph.names[i])):
-            expect(not tensors.is_complex(graph.tensors[i]), "its type", "COMPLEX64", "a real one")
-            outputs.append(assembly.tensor(subgraph.value(i)))
-    return outputs
+    outputs, wanted = [], [graph.outputs[slot] for slot in slots]
+    for i in wanted:
+        with assembly.converting(Entry(f"output{within}", subgraph.names[i])):
+            subgraph.encoding(i)  # refuses a handle, or a complex tensor
+            outputs.append(subgraph.value(i, scaled=True))
+            assembly.tensor(outputs[-1])
+    is_refused = subgraph.is_called and any(entry.causes for entry in entries[earlier:])
+    return None if is_refused or len(outputs) < len(wanted) else outputs
+
+
+def initialize(loading: Loading, number: int) -> None:
+    """Runs a subgraph that is called once, for the values that it gives to variables."""
+    subgraph = Subgraph(loading, number, is_called=True)
+    subgraph.variables |= loading.initial
+    if convert(subgraph, ()) is None:
+        return
+    for variable, value in subgraph.variables.items():
+        if not isinstance(value, Constant):
+            value = Constant(value.name, subgraph.assembly.build([value])())
+        loading.initial[variable] = Constant(f"{variable}/value", value.value)
 
 
 def _obstacles(subgraph: Subgraph, operator: FileOperator) -> list[str]:
@@ -69,7 +87,7 @@ def _obstacles(subgraph: Subgraph, operator: FileOperator) -> list[str]:
     elif _has_foreign_options(operator):
         causes.append(f"its options are {operator.options_type}, which are another operator's")
     for i in dict.fromkeys((*operator.inputs, *operator.outputs)):
-        if i >= 0 and not (operator.kind in _ON_COMPLEX and tensors.is_complex(subgraph.graph.tensors[i])):
+        if i >= 0 and operator.kind not in _TAKERS.get(subgraph.graph.tensors[i].type, ()):
             name = text.shortened(subgraph.names[i])
             causes += [f"tensor {name!r} is {what}" for what in tensors.unsupported(subgraph.graph.tensors[i])]
     return causes
@@ -84,7 +102,7 @@ def _has_foreign_options(operator: FileOperator) -> bool:
 
 def _stand_in(subgraph: Subgraph, i: int) -> NamedTensor | None:
     shape = subgraph.graph.tensors[i].shape
-    if shape and not subgraph.loading.resized:
+    if shape and not subgraph.resized:
         with contextlib.suppress(RefopsError):
             return subgraph.assembly.stand_in(subgraph.names[i], TensorInfo(shape, subgraph.encoding(i)))
     return None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refops.arrays.adapter import Array, Shape
+from refops.errors import expect
 
 
 @dataclass(frozen=True)
@@ -76,3 +77,7 @@ class FileSignature:
 class FileModel:
     graphs: list[FileGraph]
     signatures: list[FileSignature]
+
+    def graph(self, number: int) -> FileGraph:
+        expect(0 <= number < len(self.graphs), "the number of a subgraph", number, f"0 to {len(self.graphs) - 1}")
+        return self.graphs[number]

@@ -1,19 +1,24 @@
 """Loading a file: choosing its signature, and giving that graph its inputs."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from refops.arrays.adapter import Shape
 from refops.errors import blame, expect
-from refops.frontends.limits import MAX_TENSOR_ELEMENTS, Limits
+from refops.frontends.limits import MAX_NESTING, MAX_TENSOR_ELEMENTS, Limits
 from refops.frontends.listing import Entry, Listing
 from refops.frontends.source import content_of
-from refops.frontends.tflite.conversion import convert
+from refops.frontends.tflite import builtins  # noqa: F401
+from refops.frontends.tflite.calls import Calls
+from refops.frontends.tflite.conversion import convert, initialize
 from refops.frontends.tflite.file import FileGraph, FileModel, FileSignature
 from refops.frontends.tflite.origin import FileOrigin, with_origin
 from refops.frontends.tflite.subgraph import Loading, Subgraph, unique_names
 from refops.network import NamedTensor, Network, Signature
+from refops.network.control import MAX_ITERATIONS
+from refops.network.network import opened
 from refops.ops import Operator
 from refops.storage import TensorInfo
 from refops.storage.tensor import wrap
@@ -40,14 +45,17 @@ def load_tflite(
     expose_state: bool = False,
     custom_operators: Mapping[str, Operator | Callable[..., Operator]] | None = None,
     max_tensor_elements: int = MAX_TENSOR_ELEMENTS,
+    max_iterations: int = MAX_ITERATIONS,
+    max_nesting: int = MAX_NESTING,
 ) -> Network:
     """The network of a .tflite model, from its path or its bytes.
 
     `signature` chooses one of a model that has several.
     `input_shapes` gives inputs, by name, other shapes than the file's, as for a dynamic batch or size.
-    With `expose_state`, LSTM states are further inputs and outputs; otherwise they start at zero on each call.
+    With `expose_state`, variables are further inputs and outputs; otherwise they are the network's states.
     `custom_operators` has, by name, an operator, or a class or function that makes one from the file's options.
-    A model with a tensor of more than `max_tensor_elements` is refused.
+    A model with a tensor of more than `max_tensor_elements` is refused, as is a loop of more than `max_iterations`,
+    and subgraphs that call each other more than `max_nesting` deep.
     """
     return list_tflite(
         model,
@@ -56,6 +64,8 @@ def load_tflite(
         expose_state=expose_state,
         custom_operators=custom_operators,
         max_tensor_elements=max_tensor_elements,
+        max_iterations=max_iterations,
+        max_nesting=max_nesting,
     ).whole()
 
 
@@ -67,6 +77,8 @@ def list_tflite(
     expose_state: bool = False,
     custom_operators: Mapping[str, Operator | Callable[..., Operator]] | None = None,
     max_tensor_elements: int = MAX_TENSOR_ELEMENTS,
+    max_iterations: int = MAX_ITERATIONS,
+    max_nesting: int = MAX_NESTING,
 ) -> Listing:
     """As `load_tflite`, but what cannot be loaded is listed, and raises nothing."""
     from refops.frontends.tflite import reader  # the schema takes as long to import as the rest of refops
@@ -74,7 +86,7 @@ def list_tflite(
     for name, given in ("input_shapes", input_shapes), ("custom_operators", custom_operators):
         expect(isinstance(given, Mapping | None), name, repr(given), "a dict, by name")
     place, content = content_of(model)
-    limits = Limits(max_tensor_elements, len(content))
+    limits = Limits(max_tensor_elements, len(content), max_iterations, max_nesting)
     with blame(place), np.errstate(all="ignore"):
         file = reader.read(content)
         listing = Listing(place, signatures=_signatures(file))
@@ -87,21 +99,41 @@ def list_tflite(
         listed = f"one of {', '.join(map(repr, names))}" if names else "none, as the model has none"
         expect(signature is None or signature in names, "signature", repr(signature), listed)
         chosen = listing.signatures[0 if signature is None else names.index(signature)] if names else None
-        loading = Loading(file, limits, listing, custom_operators or {}, bool(input_shapes), expose_state)
-        subgraph = Subgraph(loading, chosen.graph if chosen else 0)
-        _add_inputs(subgraph, input_shapes or {}, chosen.inputs if chosen else {})
-        outputs = convert(subgraph)
-        if outputs:
-            options = {
-                "signature": signature,
-                "input_shapes": dict(input_shapes or {}),
-                "expose_state": expose_state,
-                "custom_operators": custom_operators,
-                "max_tensor_elements": max_tensor_elements,
-            }
-            origin = FileOrigin(content, chosen.graph if chosen else 0, options)
-            listing.network = with_origin(subgraph.assembly.build(outputs), origin, subgraph.graph)
+        number = chosen.graph if chosen else 0
+        loading = Loading(file, limits, listing, custom_operators or {}, Calls(file, limits), bool(input_shapes))
+        network = _network(loading, number, input_shapes or {}, chosen)
+    if network:
+        options = {
+            "signature": signature,
+            "input_shapes": dict(input_shapes or {}),
+            "expose_state": expose_state,
+            "custom_operators": custom_operators,
+            "max_tensor_elements": max_tensor_elements,
+            "max_iterations": max_iterations,
+            "max_nesting": max_nesting,
+        }
+        network = network.with_state_exposed() if expose_state else network
+        listing.network = with_origin(network, FileOrigin(content, number, options), file.graphs[number])
     return listing
+
+
+def _network(
+    loading: Loading, number: int, input_shapes: Mapping[str, Sequence[int]], signature: Signature | None
+) -> Network | None:
+    reach = loading.calls.reach(number, {})
+    for initializer in reach.initializers:
+        initialize(loading, initializer)
+    loading.assigned = reach.assigned
+
+    subgraph = Subgraph(loading, number)
+    expect(subgraph.graph.outputs, "the number of outputs", 0, "1 or more")
+    _add_inputs(subgraph, input_shapes, signature.inputs if signature else {})
+    outputs = convert(subgraph, range(len(subgraph.graph.outputs)))
+    subgraph.carry_states()
+    if outputs is None:
+        return None
+    graph, constants = opened(subgraph.assembly.build(outputs))
+    return Network(dataclasses.replace(graph, signature=signature, signatures=loading.listing.signatures), constants)
 
 
 def _signatures(file: FileModel) -> tuple[Signature, ...]:

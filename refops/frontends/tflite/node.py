@@ -29,13 +29,14 @@ _ACTIVATIONS = (
     ops.Activation(function="tanh"),
 )
 _SIGN_BIT = 5
+_MAY_GIVE_NOTHING = ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
 
 
 class Node:
     """One of the file's operators, as the function that converts it sees it. A slot is a place among its inputs."""
 
     def __init__(self, subgraph: Subgraph, operator: FileOperator) -> None:
-        expect(operator.outputs, "the number of outputs", 0, "1 or more")
+        expect(operator.outputs or operator.kind in _MAY_GIVE_NOTHING, "the number of outputs", 0, "1 or more")
         self.subgraph = subgraph
         self.operator = operator
         self.options = operator.options
@@ -53,7 +54,7 @@ class Node:
         return self.operator.inputs[slot]
 
     def input(self, slot: int, *, scaled: bool = False) -> Value:
-        to = self.subgraph.graph.tensors[self.operator.outputs[0]]
+        to = self.subgraph.graph.tensors[self.output()] if self.operator.outputs else None
         return self.subgraph.value(self.index(slot), scaled=scaled, to=to)
 
     def inputs(self) -> list[Value]:
@@ -175,10 +176,13 @@ class Node:
 
     # Results
 
-    def output_encoding(self, slot: int = 0) -> Encoding:
+    def output(self, slot: int = 0) -> int:
         count = len(self.operator.outputs)
         expect(slot < count, "the number of outputs", count, f"{slot + 1} or more")
-        return self._encoding(self.operator.outputs[slot])
+        return self.operator.outputs[slot]
+
+    def output_encoding(self, slot: int = 0) -> Encoding:
+        return self._encoding(self.output(slot))
 
     def declared_shape(self) -> Shape:
         return self.subgraph.graph.tensors[self.operator.outputs[0]].shape
@@ -218,9 +222,9 @@ class Node:
         """The operator's one output is x, under its own name."""
         self.emit(ops.Reshape(shape=x.shape), x)
 
-    def give(self, constant: Constant) -> None:
-        """The operator's one output is known."""
-        i, to = self.operator.outputs[0], self.output_encoding()
+    def give(self, constant: Constant, slot: int = 0) -> None:
+        """One of the operator's outputs is known."""
+        i, to = self.output(slot), self.output_encoding(slot)
         self._check_unwritten([i])
         expect(constant.encoding.storage == to.storage, "the type of the output", to, constant.encoding.storage)
         to.check_shape(constant.shape)
@@ -234,19 +238,21 @@ class Node:
         return Encoding("float32") if is_complex else self.subgraph.encoding(i)
 
     def _name_for(self, role: str) -> str:
-        return self.subgraph.assembly.fresh(f"{self.subgraph.names[self.operator.outputs[0]]}/{role}")
+        owner = self.subgraph.names[self.output()] if self.operator.outputs else self.operator.kind.lower()
+        return self.subgraph.assembly.fresh(f"{owner}/{role}")
 
     def _check_unwritten(self, outputs: Sequence[int]) -> None:
         seen: set[int] = set()
         for i in outputs:
-            written = i in seen or (i in self.subgraph.values and i in self.operator.outputs)
+            is_fixed = i in self.operator.outputs and not self.subgraph.graph.tensors[i].is_variable
+            written = i in seen or (is_fixed and i in self.subgraph.values)
             expect(not written, f"tensor {self.subgraph.names[i]!r}", "written twice", "one writer")
             seen.add(i)
 
     def _store(self, i: int, value: Value) -> None:
         tensor = self.subgraph.graph.tensors[i]
         shape = value.shape[:-1] if tensors.is_complex(tensor) else value.shape
-        if i in self.operator.outputs and tensor.shape and not self.subgraph.loading.resized:
+        if i in self.operator.outputs and tensor.shape and not self.subgraph.resized:
             if -1 in tensor.signature:
                 fits = all(size in (-1, n) for size, n in zip(tensor.signature[::-1], shape[::-1], strict=False))
             else:

@@ -11,7 +11,14 @@ def variable(model, *shape, encoding=F):
     return model.tensor(encoding, shape, isVariable=True)
 
 
-def weights(draw, *shape):
+def is_hybrid(draw):
+    """Whether the weights are int8, under float activations."""
+    return draw.runtime == "litert" and draw.one_of(False, True)
+
+
+def weights(draw, *shape, hybrid=False):
+    if hybrid:
+        return draw.tensor(*shape, encoding=draw.encoding(0.5, "qsymm_s8"), most=127)
     return draw.tensor(*shape, encoding=Encoding(F)) / 2
 
 
@@ -34,9 +41,11 @@ def outputs(options):
 def rnn(draw, kind):
     model = Model()
     x, options = sequence(draw, model, kind)
-    operands = [x]
+    repeats = kind.startswith("BI") and options["timeMajor"]  # with int8 weights LiteRT runs it once for each step
+    operands, hybrid = [x], not repeats and is_hybrid(draw)
+    options["asymmetricQuantizeInputs"] = hybrid and draw.one_of(False, True)
     for units in (5, 6) if kind.startswith("BI") else (5,):
-        operands += [weights(draw, units, 4), weights(draw, units, units), weights(draw, units)]
+        operands += [*(weights(draw, units, n, hybrid=hybrid) for n in (4, units)), weights(draw, units)]
         operands.append(variable(model, 3, units))
     operands += [None] * 3 if kind.startswith("BI") else []
     model.add(kind, operands, outputs(options), fusedActivationFunction=draw.size(0, 4), **options)
@@ -69,7 +78,8 @@ def svdf(draw, kind):
     model, (rank, units, length) = Model(), (draw.size(1, 3) for _ in range(3))
     x, filters = model.input(draw.tensor(2, 6)), rank * units
     if draw.type == F:
-        operands = [weights(draw, filters, 6), weights(draw, filters, length), weights(draw, units)]
+        hybrid = is_hybrid(draw)
+        operands = [*(weights(draw, filters, n, hybrid=hybrid) for n in (6, length)), weights(draw, units)]
         operands[2] = operands[2] if draw.runtime == "tflite-micro" else draw.one_of(operands[2], None)
         state, activation = Encoding(F), draw.size(0, 3)
     else:
@@ -83,5 +93,12 @@ def svdf(draw, kind):
         ]
         activation = 1
     operands.append(variable(model, 2, filters * length, encoding=state))
-    model.add(kind, [x, *operands], draw.encoding(), rank=rank, fusedActivationFunction=activation)
+    model.add(
+        kind,
+        [x, *operands],
+        draw.encoding(),
+        rank=rank,
+        asymmetricQuantizeInputs=draw.one_of(False, True),
+        fusedActivationFunction=activation,
+    )
     return model

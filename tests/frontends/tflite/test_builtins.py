@@ -6,6 +6,8 @@ import pytest
 import refops
 from refops import Encoding
 from refops.frontends.tflite.builtins import BUILTINS
+from refops.frontends.tflite.loader import list_tflite
+from tests.frontends.tflite.programs import PROGRAMS
 from tests.frontends.tflite.test_drawn import DRAWERS
 from tests.frontends.tflite.test_sparse import densified
 from tests.support.runtimes import LiteRt
@@ -161,7 +163,8 @@ CASES = [
 
 
 def test_every_builtin_has_a_case():
-    assert {case.values[0] for case in CASES} | {kind for kind, *_ in DRAWERS} == set(BUILTINS)
+    programmed = {entry.kind for make in PROGRAMS.values() for entry in list_tflite(bytes(make())).entries}
+    assert {case.values[0] for case in CASES} | {kind for kind, *_ in DRAWERS} | programmed == set(BUILTINS)
 
 
 @pytest.mark.parametrize(("kind", "make"), CASES)

@@ -8,20 +8,24 @@ from hypothesis import strategies as st
 
 from refops import RefopsError, load_tflite
 from refops.arithmetics import ARITHMETICS
+from tests.frontends.tflite.programs import PROGRAMS
 from tests.frontends.tflite.test_builtins import CASES
+from tests.frontends.tflite.test_drawn import DRAWERS, drawn_model
 from tests.support.cases import FOLDER
 
 SMALL_FILES = [path for path in sorted(FOLDER.glob("*/*.tflite")) if path.stat().st_size < 8000]
 MODELS = st.one_of(
     st.sampled_from(CASES).map(lambda case: bytes(case.values[1]())),
     st.sampled_from(SMALL_FILES).map(lambda path: path.read_bytes()),
+    st.sampled_from(list(PROGRAMS.values())).map(lambda make: bytes(make())),
+    st.builds(lambda data, drawer: bytes(drawn_model(data, *drawer)), st.data(), st.sampled_from(DRAWERS)),
 )
 
 
-def load_and_run(content, arithmetic):
+def load_and_run(content, arithmetic, most_iterations=100):
     """Anything but a result or a refusal fails the test. It says whether the model ran."""
     with contextlib.suppress(RefopsError):
-        network = load_tflite(content)
+        network = load_tflite(content, max_iterations=most_iterations)
         results = network(*(np.zeros(x.shape, x.info.dtype) for x in network.inputs), arithmetic=arithmetic)
         results = results if isinstance(results, tuple) else [results]
         assert [y.shape for y in results] == [y.shape for y in network.outputs]

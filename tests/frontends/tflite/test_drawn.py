@@ -22,6 +22,11 @@ def drawn_model(data, kind, runtime, types, make):
     return make(draw, kind)
 
 
+def frames_for(model, count):
+    """The model's own values, and then those shifted along, with every other frame negated."""
+    return [np.stack([np.roll(x, i) * (-1) ** i if i and x.ndim else x for i in range(count)]) for x in model.values]
+
+
 def assert_close(got, expected):
     for y, wanted in zip(host(got), expected, strict=True):
         if is_float(wanted):
@@ -38,7 +43,8 @@ def test_drawn(drawer, data):
     model = drawn_model(data, *drawer)
     network = load_tflite(bytes(model))
     model.declare_shapes(network)
-    expected = runtimes.start(runtime, bytes(model), len(network.outputs))(*model.values)
-    assert_close(network(*model.values, arithmetic=runtime), expected)
-    if THOROUGH and data.draw(st.integers(0, 19)) == 19:  # compiling takes far longer than the rest
-        assert_close(network.compile("jax", runtime)(*model.values), expected)
+    frames = frames_for(model, 4 if network.states else 1)
+    expected = runtimes.start(runtime, bytes(model), len(network.outputs)).feed(*frames)
+    with_jax = THOROUGH and data.draw(st.integers(0, 19)) == 19  # compiling takes far longer than the rest
+    for backend in ("numpy", "jax") if with_jax else ("numpy",):
+        assert_close(network.compile(backend, runtime).stream().feed(*frames), expected)

@@ -178,8 +178,7 @@ def test_a_missing_file(tmp_path):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (one_layer("EXP", [random((2,), S8)], [], S8), r"ElementwiseUnary\(exp\) has no integer kernel"),
-        (one_layer("FULLY_CONNECTED", [random((1, 2))], [random((3, 2), S8)], F), "weights under float activations"),
+        (one_layer("COS", [random((2,), S8)], [], S8), r"ElementwiseUnary\(cos\) has no integer kernel"),
         (one_layer("ADD", [random((2,), S8)] * 2, [], S8, fusedActivationFunction=4), "fused activation tanh"),
         (one_layer("SOFTMAX", [random((2,), S8)], [], S8, beta=1.0), "the output is"),
     ],

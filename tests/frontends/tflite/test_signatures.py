@@ -35,3 +35,10 @@ def test_they_are_listed_before_one_is_chosen():
 
 def test_input_shapes_go_by_their_names():
     assert load_tflite(TWO.path, signature="encode", input_shapes={"x": (3, 4)}).outputs[0].shape == (3, 4)
+
+
+def test_tensors_go_by_their_names_in_it():
+    network, x = load_tflite(TWO.path, signature="encode"), TWO.inputs[0][0]
+    assert (network.signature.name, [s.name for s in network.signatures]) == ("encode", ["decode", "encode"])
+    assert network.with_outputs(["code"]).outputs == network.outputs
+    assert_same(tuple(network.trace(x, names=["code"]).values()), network(x))

@@ -1,6 +1,7 @@
 """Each TFLite operator, as ours. Importing these modules fills the table."""
 
 from refops.frontends.tflite.builtins import (  # noqa: F401
+    control,
     custom,
     direct,
     generated,
@@ -10,6 +11,7 @@ from refops.frontends.tflite.builtins import (  # noqa: F401
     slicing,
     spectral,
     stablehlo,
+    variables,
     windows,
 )
 from refops.frontends.tflite.node import BUILTINS

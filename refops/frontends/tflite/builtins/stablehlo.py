@@ -32,7 +32,7 @@ def _elementwise(node: Node) -> None:
 
 def _combiner(node: Node, option: str) -> Any:
     """What a subgraph of at most one operator does with two values."""
-    kinds = [operator.kind for operator in node.subgraph.loading.graph(node.options.get(option, 0)).operators]
+    kinds = [operator.kind for operator in node.subgraph.loading.file.graph(node.options.get(option, 0)).operators]
     fits = len(kinds) < 2 and set(kinds) <= _COMBINERS.keys()
     expect(fits, "the computation", kinds[:4], "one addition, product, maximum or minimum")
     return _COMBINERS[kinds[0]] if kinds else "update"

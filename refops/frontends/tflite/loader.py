@@ -130,7 +130,9 @@ def _network(
     _add_inputs(subgraph, input_shapes, signature.inputs if signature else {})
     outputs = convert(subgraph, range(len(subgraph.graph.outputs)))
     subgraph.carry_states()
-    if outputs is None:
+    if outputs is None:  # the listing still has the layers that loaded, for `inspect` to judge
+        outputs = [x for x in subgraph.values.values() if isinstance(x, NamedTensor)]
+    if not outputs:
         return None
     graph, constants = opened(subgraph.assembly.build(outputs))
     return Network(dataclasses.replace(graph, signature=signature, signatures=loading.listing.signatures), constants)

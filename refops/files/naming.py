@@ -11,6 +11,7 @@ from refops import text
 from refops.errors import RefopsError, expect, refusal
 from refops.files import reading
 from refops.network import NamedTensor, Network
+from refops.network.network import opened
 
 _TAIL = 80  # characters of a tensor's name in a file's
 _INDEX = re.compile(r"(?:tensor[ _-]?)?(\d{1,9})", re.IGNORECASE)
@@ -90,7 +91,7 @@ class Names:
     def __init__(self, network: Network, table: Mapping[Any, Any] | None = None, *, by_layer: bool = False) -> None:
         self.network, self.by_layer = network, by_layer
         self.table = {without_suffix(str(entry)): tensor for entry, tensor in (table or {}).items()}
-        self._layers = layer_numbers(network)
+        self._layers, self._aliases = layer_numbers(network), opened(network)[0].aliases
         self._running = [*network.inputs, *(network.tensors[name] for name in self._layers)]
         self._stems = {stem: network.tensors[name] for name, stem in file_stems(network).items()}
         self._indices = {x.index: x for x in network.tensors.values() if x.index is not None}
@@ -137,7 +138,8 @@ class Names:
             return [self._indices[key]] if key in self._indices else []
         if key in self._stems:
             return [self._stems[key]]
-        found = [self.network.tensors[key]] if key in self.network.tensors else []
+        name = self._aliases.get(key, key)
+        found = [self.network.tensors[name]] if name in self.network.tensors else []
         if (index := _INDEX.fullmatch(key)) and int(index[1]) in self._indices:
             found.append(self._indices[int(index[1])])
         if found:

@@ -98,6 +98,8 @@ def _content(path: Path) -> Any:
 def _entry(entries: Entries, network: Network, slot: int, *, alone: bool) -> Any:
     x = network.inputs[slot]
     keys = [x.name, text.as_file_name(x.name), naming.file_stems(network)[x.name], f"in{slot}", f"arr_{slot}"]
+    if network.signature:
+        keys[1:1] = [alias for alias, name in network.signature.inputs.items() if name == x.name]
     if x.index is not None:
         keys.append(f"tensor_{x.index}")
     if len(network.inputs) == 1:

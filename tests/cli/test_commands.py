@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.cases import RecordedModel
 from tests.support.command import XS, YS, refused
 from tests.support.networks import classifier, classifier_file
 from tests.support.tensors import U8, assert_same, random
@@ -102,6 +104,22 @@ def test_top_classes(command, line):
         assert float(score) == pytest.approx((codes[best] + 128) / 256, rel=1e-3)
     Path("labels.txt").write_text("background\n" + "\n".join(names), "utf-8")
     assert "labels.txt is 6, expected 5" in refused(command, "run model.tflite many.npy --labels labels.txt")
+
+
+def test_the_frames_of_a_recording(command, monkeypatch):
+    case = RecordedModel("equal/streaming_convolution")
+    shutil.copy(case.path, "model.tflite")
+    np.save("frames.npy", case.inputs[0])
+    for line in "run {} -o out.npz", "noise {}", "export {} -o bench":
+        told = refused(command, line.format("model.tflite frames.npy"))
+        assert ("--state carry" in told, "--state reset" in told) == (True, True)
+    monkeypatch.setattr("refops.cli.run._AT_A_TIME", 1)  # the state must outlast each write
+    for state, is_recorded in ("reset", False), ("carry", True):
+        options = f"model.tflite frames.npy --arithmetic litert --state {state}"
+        assert command(f"run {options} -o out.npz --raw raw").status == command(f"export {options} -o bench")[0] == 0
+        assert np.array_equal(*np.load("out.npz").values(), case.recorded("litert")[0]) == is_recorded
+        for dump in "raw", "bench":
+            assert command(f"compare model.tflite frames.npy --actual {dump} --strict").status == 0
 
 
 def test_noise(command):

@@ -58,3 +58,6 @@ def test_signatures(command):
         options = f"--signature {signature} --arithmetic litert"
         assert command(f"run model.tflite x.npy -o out.npz {options}").status == 0
         assert_same(list(np.load("out.npz").values()), [case.arrays[key]])
+    np.savez("x.npz", x=~case.inputs[0], code=case.inputs[0])
+    np.savez("dump.npz", x=case.arrays["litert/decode"])
+    assert command(f"compare model.tflite x.npz --actual dump.npz --strict {options}").status == 0

@@ -116,6 +116,15 @@ def test_the_parameters_of_an_addition_and_a_mean_reproduce_them(command):
     np.testing.assert_array_equal(y, trace["pool"])
 
 
+def test_an_activation_has_its_clamp_and_its_table():
+    builder, encoding = refops.NetworkBuilder(), Encoding("qasymm_s8", 0.1, -20)
+    x = builder.input("x", TensorInfo((3,), encoding))
+    network = builder.build(builder.add(ops.Activation(function="bounded_relu", a=6, b=0), x, to=encoding))
+    (found,) = refops.layer_parameters(network, "litert")
+    assert (found["clamp_min"], found["clamp_max"], found["table_first"]) == (-20, 40, -128)
+    assert found["table"] == np.arange(-128, 128).clip(-20, 40).tolist()
+
+
 def test_wide_accumulators(tmp_path):
     x, weights = random((2, 600), S16, low=30000), random((600, 3), Encoding("qsymm_s8", 0.01), low=120)
     builder, bias = refops.NetworkBuilder(), Encoding("int64", 1e-6).encode(np.float32([-1e4, 0, 1e4]))

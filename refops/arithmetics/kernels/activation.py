@@ -24,6 +24,9 @@ class Relu(IntegerKernel):
         self.to_output = Multiplier(self.ratio(self.x.scale))
         self.low, self.high = (codec.code(bound, self.to) - self.to.offset for bound in self.op.bounds)
 
+    def parameters(self) -> dict[str, Any]:
+        return super().parameters() | {"clamp_min": self.low + self.to.offset, "clamp_max": self.high + self.to.offset}
+
     def compute(self, xp: Maths, x: Array) -> Array:
         return xp.clip(self.to_output(xp, x), self.low, self.high)
 

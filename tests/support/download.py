@@ -21,15 +21,17 @@ class Source(NamedTuple):
     sha256: str
 
 
-def _read_sources():
+def _read_sources(*, optional):
     table = tomllib.loads(Path(__file__).with_name("models.toml").read_text("utf-8"))
     for repository in table["repositories"]:
         for name, model in repository["models"].items():
-            address = f"{repository['name']}/{repository['commit']}/{model['path']}"
-            yield Source(f"{name}.tflite", address, model["sha256"])
+            if model.get("optional", False) == optional:
+                address = f"{repository['name']}/{repository['commit']}/{model['path']}"
+                yield Source(f"{name}.tflite", address, model["sha256"])
 
 
-SOURCES = list(_read_sources())
+SOURCES = list(_read_sources(optional=False))
+OPTIONAL_SOURCES = list(_read_sources(optional=True))
 HOW_TO_GET_THEM = "the real models are not there: run python -m tests.support.download"
 
 
@@ -46,18 +48,20 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.support.download", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="by default REFOPS_MODELS, or else .models in the clone")
     parser.add_argument("--mirror", default=GITHUB, help="a URL that serves OWNER/REPOSITORY/COMMIT/PATH")
+    parser.add_argument("--optional", action="store_true", help="also the models that only the benchmarks use")
     options = parser.parse_args(arguments)
     folder = options.folder or models_folder() or DEFAULT_FOLDER
+    sources = SOURCES + OPTIONAL_SOURCES if options.optional else SOURCES
 
     pooch.get_logger().setLevel("WARNING")
     downloader = pooch.HTTPDownloader(timeout=30)
-    for source in SOURCES:
+    for source in sources:
         url, target = f"{options.mirror.rstrip('/')}/{source.address}", folder / source.file
         try:
             pooch.retrieve(url, f"sha256:{source.sha256}", target.name, target.parent, downloader=downloader)
         except (OSError, ValueError) as error:  # ValueError is a wrong checksum
             sys.exit(f"cannot download {source.file} from {url}: {error}")
-    print(f"{len(SOURCES)} models are in {folder}")
+    print(f"{len(sources)} models are in {folder}")
 
 
 if __name__ == "__main__":

@@ -36,12 +36,14 @@ RUNTIMES_OF = {
 }
 """The other runtimes refuse the model or crash on it. Arm NN runs the LSTM models, but wrongly."""
 
-# CpuRef takes seconds for each sample of these.
+# The reference runtimes are slow on these: CpuRef takes seconds for each sample.
 _FEWER_SAMPLES = {
     "deeplabv3_mnv2_dm05_pascal_quant": 1,
     "mobilenet_v1_0.25_128_quant": 2,
     "mobilenet_v2_quantized_1x3x224x224": 2,
+    "movenet_lightning": 2,
     "traffic_model": 1,
+    "yolov8n_192": 2,
 }
 
 

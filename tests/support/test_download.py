@@ -74,6 +74,14 @@ def test_the_variable_chooses_the_folder(server, folder, tmp_path, monkeypatch):
     assert not folder.exists()
 
 
+def test_an_optional_model_comes_only_when_asked_for(server, folder, monkeypatch):
+    monkeypatch.setattr(download, "OPTIONAL_SOURCES", [download.SOURCES.pop()])
+    run(server)
+    assert contents(download.models_folder()) == {"first.tflite": b"one"}
+    run(server, "--optional")
+    assert contents(folder) == CONTENTS
+
+
 def test_only_damaged_files_are_asked_for_again(server, folder):
     run(server)
     server.requests.clear()
@@ -96,8 +104,9 @@ def test_a_failure_is_named_and_leaves_no_part_of_its_file(server, folder, serve
 
 
 def test_every_source_is_pinned():
-    assert len({source.file for source in download.SOURCES}) == len(download.SOURCES) > 0
-    for source in download.SOURCES:
+    sources = download.SOURCES + download.OPTIONAL_SOURCES
+    assert len({source.file for source in sources}) == len(sources) > 0
+    for source in sources:
         assert re.fullmatch(r"[\w-]+/[\w-]+/[0-9a-f]{40}/[\w./-]+\.tflite", source.address)
         assert re.fullmatch(r"[0-9a-f]{64}", source.sha256)
 

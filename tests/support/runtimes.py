@@ -39,15 +39,18 @@ class LiteRt(Runtime):
         )
         self.interpreter.allocate_tensors()
         self.invoke = self.interpreter.invoke
+        # Looking these up takes longer than a small model does, which would flatter refops in the benchmarks.
+        self._inputs = [details["index"] for details in self.interpreter.get_input_details()]
+        self._outputs = [details["index"] for details in self.interpreter.get_output_details()]
 
     def reset(self):
         self.interpreter.reset_all_variables()
 
     def step(self, *inputs):
-        for details, x in zip(self.interpreter.get_input_details(), inputs, strict=True):
-            self.interpreter.set_tensor(details["index"], x)
+        for index, x in zip(self._inputs, inputs, strict=True):
+            self.interpreter.set_tensor(index, x)
         self.invoke()
-        return [self.interpreter.get_tensor(details["index"]) for details in self.interpreter.get_output_details()]
+        return [self.interpreter.get_tensor(index) for index in self._outputs]
 
 
 class Micro(Runtime):

@@ -1,4 +1,4 @@
-"""Every real model through each interface."""
+"""Real models of each kind through each interface."""
 
 import re
 
@@ -7,9 +7,12 @@ import numpy as np
 
 from benchmarks.subjects import Model
 from benchmarks.timing import against, finished, seconds, table
-from tests.support.real_models import RUNTIMES_OF
 from tests.support.tensors import host
 
+MODELS = (
+    "ad01_int8", "kws_ref_model", "micro_speech_quantized", "mobilenet_v1_0.25_128_quant", "pretrainedResnet",
+    "pretrainedResnet_quant", "seanet_add0", "seanet_conv0", "split_concat", "trained_lstm", "trained_lstm_int8",
+)  # fmt: skip
 SAMPLES = 32
 
 
@@ -31,5 +34,5 @@ def measure(model):
 
 def main(options):
     headings = [f"{backend} {path}" for backend in ("NumPy", "JAX") for path in ("call", "trace", "compile", "map")]
-    rows = (measure(Model(options, name)) for name in RUNTIMES_OF if re.search(options.only, name))
+    rows = (measure(Model(options, name)) for name in MODELS if re.search(options.only, name))
     table("Each interface against CpuRef", ("model", "CpuRef ms", *headings), rows)

@@ -1,5 +1,6 @@
 """Every operator beside CpuRef, on a small and a realistic shape."""
 
+import functools
 import re
 
 import numpy as np
@@ -109,9 +110,28 @@ def cases(n, c, layout):
     yield case(ops.Transpose(permutation=(0, 3, 1, 2)), x, to=S8)
 
 
-def label(op, layout):
-    name = f"{op.name}({variant(op)})" if variant(op) else op.name
-    return f"{name}, NCHW" if layout == "NCHW" else name
+def wide_windows(n, c):
+    """Windows of over 192 taps, which take another path. Each comes with its size in words."""
+    x, bias = random((1, n // 2 + 12, n // 2 + 12, c), S8), random((c,), BIAS)
+    pool = functools.partial(ops.Pooling2d, stride=(1, 1), layout="NHWC")
+    yield "15x15", case(pool(pool_type="max", size=(15, 15)), x, to=S8)
+    yield "15x15", case(pool(pool_type="average", size=(15, 15)), x, to=S8)
+    yield "global", case(pool(pool_type="max", size=x.shape[1:3]), x, to=S8)
+    yield "global", case(pool(pool_type="average", size=x.shape[1:3]), x, to=S8)
+    depthwise = ops.DepthwiseConvolution2d(layout="NHWC")
+    yield "15x15", case(depthwise, x, random((1, 15, 15, c), W8), bias, to=WIDE, constants=2)
+    picture, patches = random((1, 4 * n, 4 * n, 3), S8), random((c, 16, 16, 3), W8)
+    yield "16x16", case(ops.Convolution2d(stride=(16, 16), layout="NHWC"), picture, patches, bias, to=WIDE, constants=2)
+    sound, filters = random((1, 1, 256 + 64 * n, 1), S8), random((c, 1, 251, 1), W8)
+    yield "1x251", case(ops.Convolution2d(stride=(1, 4), layout="NHWC"), sound, filters, bias, to=WIDE, constants=2)
+
+
+def named_cases(n, c):
+    notes = [("", layer) for layer in cases(n, c, "NHWC")] + [(", NCHW", layer) for layer in cases(n, c, "NCHW")]
+    notes += [(f", {size} window", layer) for size, layer in wide_windows(n, c)]
+    for note, layer in notes:
+        function = f"({variant(layer.op)})" if variant(layer.op) else ""
+        yield f"{layer.op.name}{function}{note}", layer
 
 
 def worst_speed(times):
@@ -129,11 +149,10 @@ def summarize(what, times):
 
 def main(options):
     results = []
-    for layout in "NHWC", "NCHW":
-        for small, large in zip(cases(8, 8, layout), cases(56, 64, layout), strict=True):
-            name = label(small.op, layout)
-            if re.search(options.only, name):
-                results.append((name, large.times(options.armnn, budget=0.15), small.times(options.armnn, budget=0.15)))
+    for (name, small), (_, large) in zip(named_cases(8, 8), named_cases(56, 64), strict=True):
+        if re.search(options.only, name):
+            times = large.times(options.armnn, repeat=1, budget=0.05), small.times(options.armnn, budget=0.02)
+            results.append((name, *times))
     results.sort(key=lambda result: worst_speed(result[1]))
 
     headings = [f"{size} {what}" for size in ("realistic:", "small:") for what in ("CpuRef ms", "NumPy", "JAX")]

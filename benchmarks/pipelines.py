@@ -9,18 +9,17 @@ import jax
 from dask.distributed import Client, LocalCluster
 
 import refops
-from benchmarks.models import SPEED_SET
-from benchmarks.subjects import Model
+from benchmarks.subjects import SPEED_SET, Model
 from benchmarks.timing import finished, once, ratio, seconds, table
 from tests.support.tensors import assert_same
 
 
 def scaling(options):
     model = Model(options, SPEED_SET["ResNet"])
-    network, (xs,) = model.network, model.repeated_inputs(2560)
+    network, (xs,) = model.network, model.repeated_inputs(1280)
     for backend in "numpy", "jax":
         run, times, peaks = network.compile(backend), [], []
-        for samples in xs[:256], xs:
+        for samples in xs[:128], xs:
             times.append(seconds(run.map, samples))
             tracemalloc.start()
             ys = run.map(samples)
@@ -28,7 +27,7 @@ def scaling(options):
             tracemalloc.stop()
         assert_same(ys, model.expected("armnn", len(xs)))
         memory = f"host memory {peaks[1]:.1f} MiB against {peaks[0]:.1f} MiB"
-        yield f"`map` on {backend}, 2,560 ResNet samples over 256", f"{ratio(times[1] / times[0])} the time; {memory}"
+        yield f"`map` on {backend}, 1,280 ResNet samples over 128", f"{ratio(times[1] / times[0])} the time; {memory}"
 
 
 def gradients(options):
@@ -40,13 +39,13 @@ def gradients(options):
             return jax.vmap(lambda x: network.apply(parameters, x, arithmetic="native"))(xs)[..., 0].mean()
 
         arguments = jax.device_put((network.parameters(), xs))
-        forward, step = (finished(jax.jit(f), *arguments, budget=2) for f in (loss, jax.value_and_grad(loss)))
+        forward, step = (finished(jax.jit(f), *arguments, budget=0.5) for f in (loss, jax.value_and_grad(loss)))
         yield f'a gradient step over the forward pass, `"native"`, 32 samples of {name}', ratio(step / forward)
 
 
 def cluster(options):
     model = Model(options, SPEED_SET["ResNet"])
-    network, (xs,) = model.network, model.repeated_inputs(8192)
+    network, (xs,) = model.network, model.repeated_inputs(4096)
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     for workers in 1, 2:
         with (

@@ -8,6 +8,7 @@ import numpy as np
 import refops
 from benchmarks.timing import seconds
 from refops import TensorHandle, TensorInfo, ops
+from tests.support import cases
 from tests.support.real_models import RUNTIMES_OF, RealModel
 from tests.support.runtimes import stacked
 from tests.support.tensors import assert_promise, host
@@ -44,7 +45,7 @@ class Layer:
         workload.post_allocation_configure()
         return workload, outputs
 
-    def times(self, armnn, repeat=3, budget=0.4):
+    def times(self, armnn, repeat=3, budget=0.2):
         """Seconds on CpuRef, or None, and then through a Workload on NumPy and on JAX."""
         if armnn and self.op.name not in _NOT_TIMED_BY_ARMNN:
             cpuref, expected = armnn.time(self.op, *self.operands, to=self.to, repeat=repeat, **self.keywords)
@@ -64,12 +65,29 @@ def _info(x):
     return TensorInfo(x.shape, encoding_of(x))
 
 
+SPEED_SET = {
+    "anomaly": "ad01_int8",
+    "keywords": "kws_ref_model",
+    "ResNet": "pretrainedResnet_quant",
+    "wake words": "vww_96_int8",
+    "MobileNetV2": "mobilenet_v2_quantized_1x3x224x224",
+}
+
+
+def folder_of(options, name):
+    """The first folder that has this model, or None."""
+    for folder in options.models, *options.more_models, cases.FOLDER:
+        if (folder / f"{name}.tflite").exists():
+            return folder
+    return None
+
+
 class Model(RealModel):
     """A real model whose few samples repeat, so that the real runtimes need run only those."""
 
     def __init__(self, options, name):
-        super().__init__(options.models, name)
-        self.armnn = options.armnn if "armnn" in RUNTIMES_OF[name] else None
+        super().__init__(folder_of(options, name), name)
+        self.armnn = options.armnn if "armnn" in RUNTIMES_OF.get(name, ()) else None
         self._outputs = functools.cache(self._find_outputs)
 
     def repeated_inputs(self, count):
@@ -77,6 +95,13 @@ class Model(RealModel):
 
     def expected(self, arithmetic, count):
         return _repeated(self._outputs(arithmetic), count)
+
+    def check(self, outputs, arithmetic):
+        """`outputs` are for the first of the repeated inputs, along a leading axis."""
+        outputs = host(outputs)
+        # In dynamic range, a float that is off by its last bit may round to another code.
+        share = 0.25 if self.name.endswith("__dynamic") and len(outputs[0]) > 1 else 1
+        cases.assert_agree(outputs, self.expected(arithmetic, len(outputs[0])), share)
 
     def cpuref_seconds(self, repeat):
         """None without Arm NN, or where it cannot run the model."""

@@ -3,19 +3,41 @@
 import itertools
 import statistics
 import time
+from typing import NamedTuple
 
 import jax
 
 mean = statistics.geometric_mean
 
 
-def seconds(function, *arguments, budget=0.4):
-    """The median of repeated calls, after one to warm up."""
-    function(*arguments)
-    times, end = [], time.perf_counter() + budget
-    while len(times) < 3 or time.perf_counter() < end:
+class Timing(NamedTuple):
+    first: float
+    """The seconds that the first call took."""
+    later: float
+    """The median of those after it."""
+    result: object
+
+
+def measure_once(function, *arguments, **keywords):
+    """For a job that nobody repeats, so that its first time is the one that counts."""
+    start = time.perf_counter()
+    result = function(*arguments, **keywords)
+    spent = time.perf_counter() - start
+    return Timing(spent, spent, result)
+
+
+def measure(function, *arguments, budget=0.2):
+    """Later calls go on for `budget` seconds. There are at least three, unless they are slow."""
+    first, _, result = measure_once(function, *arguments)
+    times, spent = [], 0
+    while spent < budget or (len(times) < 3 and spent < 2 / 3):
         times.append(once(function, *arguments))
-    return statistics.median(times)
+        spent += times[-1]
+    return Timing(first, statistics.median(times), result)
+
+
+def seconds(function, *arguments, budget=0.2):
+    return measure(function, *arguments, budget=budget).later
 
 
 def finished(function, *arguments, budget=0.2):
@@ -24,9 +46,7 @@ def finished(function, *arguments, budget=0.2):
 
 
 def once(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+    return measure_once(function, *arguments).first
 
 
 def ratio(value):
@@ -37,6 +57,10 @@ def ratio(value):
 
 def milliseconds(value):
     return f"{value * 1000:.0f}" if value >= 0.1 else f"{value * 1000:.3g}"
+
+
+def megabytes(value):
+    return f"{value / 1e6:.0f}"
 
 
 def against(peer, *ours):

@@ -12,7 +12,7 @@ from tests.support.runtimes import LiteRt
 from tests.support.tensors import S8, assert_same, random
 from tests.support.tflite_files import one_layer, stored
 
-SHAPES = [(1, 8, 8, 16), (1, 56, 56, 64), (32, 56, 56, 64)]
+SHAPES = [(1, 8, 8, 16), (1, 56, 56, 64), (8, 56, 56, 64)]
 OTHER = Encoding("qasymm_s8", 0.021, 4)
 # The operator, its encodings, and LiteRT's name for it with its constant operands.
 CORE = [
@@ -39,7 +39,7 @@ def core(options):
         name = f"{op.name}, {'float32' if source == 'float32' else 'int8'}"
         for shape in SHAPES:
             x = random(shape, source)
-            cpuref, on_numpy, on_jax = Layer(op, [x], to).times(options.armnn, repeat=0 if shape[0] > 1 else 3)
+            cpuref, on_numpy, on_jax = Layer(op, [x], to).times(options.armnn, repeat=0 if shape[0] > 1 else 1)
             litert = ratio(litert_seconds(*builtin, x, to) / on_jax) if builtin else "none"
             yield name, "x".join(map(str, shape)), *against(cpuref, on_numpy, on_jax), litert
 

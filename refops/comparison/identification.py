@@ -155,14 +155,14 @@ def identify(network: Network, inputs: Sequence[Tensor], dump: Dump, *, state: S
     # No search changes the layers that sum no products, so those choose the base.
     ranked.sort(key=_distance_without_products)
     bases = [x.arithmetic for x in ranked if _distance_without_products(x) == _distance_without_products(ranked[0])]
-    search = Search(run, best.base if best.arithmetic else bases[0])
-    if best.closest.mismatches:
+    search = Search(run, best.base if _is_exact(best.closest) else bases[0])
+    if not _is_exact(best.closest):
         best.is_thorough = search.sees_sums or not has_products(network)
         for base, changes in _candidates(search, bases, list(named.values())):
             tried = _tried(run, base.replace(name=_NAME, **changes))
             if tried and _distance(tried) < _distance(best.closest):
                 best.closest, best.base, best.bases = tried, base, ()
-                if best.arithmetic:
+                if _is_exact(tried):
                     break
     if best.arithmetic:
         if best.changes:
@@ -193,9 +193,14 @@ def _tried(run: Run, arithmetic: Arithmetic) -> Comparison | None:
     return judged_strictly(run, arithmetic, Limits())
 
 
-def _distance(comparison: Comparison) -> tuple[int, int]:
-    """The tensors that do not match, and then those that are not equal."""
-    return len(comparison.mismatches), sum(bool(x.own.count) for x in comparison.tensors.values())
+def _distance(comparison: Comparison) -> tuple[int, int, int]:
+    """The tensors that do not match; then those whose codes are not equal, and those whose floats are not."""
+    are_floats = [x.tensor.encoding.is_float for x in comparison.tensors.values() if x.own.count]
+    return len(comparison.mismatches), are_floats.count(False), are_floats.count(True)
+
+
+def _is_exact(comparison: Comparison) -> bool:
+    return not any(_distance(comparison)[:2])
 
 
 def _distance_without_products(comparison: Comparison) -> int:

@@ -49,5 +49,5 @@ def _problem(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
         return None
     else:
         problem = str(Difference.between(got, wanted))
-    cause = causes.explain(causes.Evidence(np.ravel(got), wanted, tolerance))
+    cause = causes.explain(lambda: [causes.Evidence(np.ravel(got), wanted, tolerance)], Difference.between(got, wanted))
     return f"{problem}\nCause: {cause}" if cause else problem

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refops import ops, text
-from refops.arithmetics import Arithmetic, ArithmeticLike
+from refops.arithmetics import ARITHMETICS, Arithmetic, ArithmeticLike
 from refops.comparison import fitting
 from refops.comparison.difference import Difference, percent
 from refops.comparison.dump import Dump, State
 from refops.comparison.figures import MOST_DETAILS, ByLayer, Chart, Detail
 from refops.comparison.report import Report, numbers
 from refops.comparison.run import Run
+from refops.comparison.sums import has_products
 from refops.comparison.tolerance import Tolerance
 from refops.comparison.verdict import TensorComparison
 from refops.errors import RefopsError
@@ -24,7 +25,7 @@ from refops.network import Network
 from refops.storage import Tensor
 
 _MOST_NAMES = 3
-_MOST_RIVALS = 3
+_MOST_RIVALS = 5
 
 
 class Limits(NamedTuple):
@@ -40,7 +41,6 @@ class Comparison(Report):
     """What `compare` gives. Print it for a table."""
 
     title = "Device against reference"
-    headings = (">#", ">index", "operator", ">total", ">largest", ">own", ">largest", "verdict", "tensor")
 
     arithmetic: Arithmetic
     tensors: dict[str, TensorComparison]
@@ -78,6 +78,11 @@ class Comparison(Report):
                     best = rival
         return None if best is self else best
 
+    @property
+    def headings(self) -> tuple[str, ...]:
+        columns = (">#", ">index", "operator", ">total", ">largest", ">own", ">largest", "verdict")
+        return (*columns, "in the better one", "tensor") if self.better else (*columns, "tensor")
+
     def rows(self) -> list[Sequence[object]]:
         def verdict(x: TensorComparison) -> str:
             if x.matches:
@@ -87,24 +92,39 @@ class Comparison(Report):
         def cells(difference: Difference) -> tuple[str, str]:
             return (percent(difference.share), f"{difference.largest:.3g}") if difference.count else ("-", "-")
 
-        return [
-            (*numbers(x.layer, x.tensor), x.operator, *cells(x.total), *cells(x.own), verdict(x), x.name)
-            for x in self.tensors.values()
-        ]
+        def row(x: TensorComparison) -> Sequence[object]:
+            verdicts = [verdict(side.tensors[x.name]) for side in (self, self.better) if side]
+            return *numbers(x.layer, x.tensor), x.operator, *cells(x.total), *cells(x.own), *verdicts, x.name
+
+        return [row(x) for x in self.tensors.values()]
 
     def summary(self) -> list[str]:
         verdict = self._verdict(repr(self.arithmetic.name))
         if self.better is None:
-            return [verdict, *self.first_findings(), *self.reservations()]
-        other = self._named(self.better.arithmetic)
+            return [verdict, *self.first_findings(), *self._advice(), *self.reservations()]
+        alike = ", ".join(repr(other.name) for other in self._as_good(self.better))
         return [
-            f"The dump is better explained by {other} arithmetic.",
+            f"The dump is better explained by {self._named(self.better.arithmetic)} arithmetic"
+            + (f", or equally by {alike}." if alike else "."),
             self.better._verdict("that"),
             *self.better.first_findings(),
-            *self.better._tolerated(),
-            f"{verdict} That is the one asked for, and the table's.",
-            *self._left_out(),
+            *self.better._advice(),
+            *self.better.reservations(),
+            f"{verdict} That is the one asked for.",
         ]
+
+    def _as_good(self, better: "Comparison") -> Iterator[Arithmetic]:
+        """The other named arithmetics in which the same tensors match."""
+        matching = [self.tensors[name] for name, x in better.tensors.items() if x.matches and x.layers]
+        for other in ARITHMETICS.values():
+            if other not in (self.arithmetic, better.arithmetic) and not other.tolerance.steps:
+                explains_all = all(x.is_explained_by(other) for x in matching if not x.matches)
+                if explains_all and all(x.is_equal_in(other) for x in matching if x.matches):
+                    yield other
+
+    def _advice(self) -> Iterator[str]:
+        if sum(has_products(self._run.part(x.name)) for x in self.mismatches) > 1:
+            yield "Several layers differ. If the device has an arithmetic of its own, `refops identify` can find it."
 
     def first_findings(self) -> Iterator[str]:
         """The first mismatch, if there is one, in a few sentences."""
@@ -184,6 +204,8 @@ class Comparison(Report):
 
     def _charts(self, setting: str, details: int) -> Iterator[Chart]:
         tensors = list(self.tensors.values())
+        if not any(x.total.count for x in tensors):
+            return
         yield ByLayer(
             heading=f"Error by layer{setting}",
             caption="Total error includes what a layer inherits. Own error does not.",

@@ -13,7 +13,8 @@ from refops.comparison.dump import Dump, State
 from refops.comparison.figures import Chart
 from refops.comparison.report import Report
 from refops.comparison.run import Run
-from refops.comparison.search import Search, has_products
+from refops.comparison.search import Search
+from refops.comparison.sums import has_products
 from refops.errors import expect
 from refops.network import Network
 from refops.storage import Tensor

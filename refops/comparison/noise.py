@@ -144,7 +144,8 @@ class NoiseReport(Report):
     def summary(self) -> list[str]:
         x = self.layers[0]
         worst = f"Noisiest: {text.shortened(x.name, 100)} (layer {x.layer}, {x.operator}), at {x.own_snr:.1f} dB."
-        head = f"{len(self.layers)} tensors over {self.samples} samples, against {self.reference}."
+        samples = f"{self.samples} samples" if self.samples > 1 else "1 sample"
+        head = f"{len(self.layers)} tensors over {samples}, against {self.reference}."
         lines = [head, "No layer adds any noise." if x.own_snr == math.inf else worst]
         if needed := max(x.accumulator_bits or 0 for x in self.layers):
             most = max(x.worst_accumulator_bits or 0 for x in self.layers)

@@ -1,6 +1,7 @@
 """What a comparison knows about particular operators."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from refops.arrays.adapter import Array
 from refops.errors import RefopsError
 from refops.network import Layer
 from refops.network.control import ControlFlow
+from refops.ops.core.operator import Call
 from refops.ops.core.window import Padding
 from refops.storage import FLOAT32, QTensor, Tensor
 
@@ -60,11 +62,15 @@ def apply(
 
 def has_plain_product(layer: Layer, arithmetic: Arithmetic) -> bool:
     """Whether the arithmetic computes a layer as its rescaling and its accumulator say, and in no way of its own."""
+    return _kernel_class(layer.call, arithmetic.for_layer(layer.name)) in (Product, TFLiteProduct)
+
+
+@functools.lru_cache(256)
+def _kernel_class(call: Call, arithmetic: Arithmetic) -> type | None:
     try:
-        kernel = kernel_for(layer.call.as_computed(), arithmetic.for_layer(layer.name))
+        return type(kernel_for(call.as_computed(), arithmetic))
     except RefopsError:
-        return False
-    return type(kernel) in (Product, TFLiteProduct)
+        return None
 
 
 def bounds(op: ops.Operator | None) -> tuple[float, float] | None:

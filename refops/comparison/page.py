@@ -44,8 +44,9 @@ def _by_layer(chart: ByLayer) -> Figure:
         axes.plot(chart.layers, chart.own, "o-", color=_OWN, label="own")
     if chart.mismatches:
         layers = [chart.layers[i] for i in chart.mismatches]
+        size = 6 if len(layers) < 30 else 2  # points; many would hide the bars
         heights = [chart.own[i] for i in chart.mismatches]
-        axes.plot(layers, heights, "v", color="black", label="mismatch", clip_on=False)
+        axes.plot(layers, heights, "v", color="black", markersize=size, label="mismatch", clip_on=False)
     if chart.as_bars:
         axes.set_ylim(bottom=0)
     figure.legend(loc="outside right upper", frameon=False)

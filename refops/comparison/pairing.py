@@ -103,11 +103,25 @@ def in_float(network: Network) -> Network:
             "output_names": [y.name for y in layer.outputs],
             "to": [plain(y.encoding) for y in layer.outputs],
         }
-        results = builder.add(_float_operator(layer.op), *operands.values(), **keywords)
+        if isinstance(layer.op, ops.Cast | ops.Reinterpret) and layer.call.is_quantized:
+            results = _through_codes(builder, layer, operands["x"])
+        else:
+            results = builder.add(_float_operator(layer.op), *operands.values(), **keywords)
         tensors |= {y.name: y for y in (results if isinstance(results, tuple) else [results])}
     for x, y in zip(network.states, network.with_state_exposed().outputs[len(network.outputs) :], strict=True):
         builder.update(tensors[x.name], tensors[y.name])
     return builder.build([tensors[y.name] for y in network.outputs])
+
+
+def _through_codes(builder: NetworkBuilder, layer: Layer, x: NamedTensor) -> Any:
+    """A cast goes by the codes themselves, which a float does not have."""
+    (source,), (y,) = layer.inputs, layer.outputs
+    if source.encoding.is_quantized:
+        x = builder.add(ops.Quantize(), x, to=source.encoding, name=f"{layer.name}/codes")
+    if not y.encoding.is_quantized:
+        return builder.add(layer.op, x, to=y.encoding, name=layer.name, output_names=[y.name])
+    codes = builder.add(layer.op, x, to=y.encoding, name=f"{layer.name}/cast")
+    return builder.add(ops.Dequantize(), codes, name=layer.name, output_names=[y.name])
 
 
 def _float_operator(op: ops.Operator) -> ops.Operator:

@@ -14,7 +14,11 @@ from refops.network import NamedTensor
 
 class Report:
     title: ClassVar[str]
-    headings: ClassVar[tuple[str, ...]]
+
+    @property
+    def headings(self) -> tuple[str, ...]:
+        """A heading that starts with '>' is of a column of numbers."""
+        raise NotImplementedError
 
     def rows(self) -> list[Sequence[object]]:
         raise NotImplementedError

@@ -22,10 +22,6 @@ _WIDEST = Accumulator(64)
 _PRECISIONS: tuple[Any, ...] = ("float64", "float32_product", "float32")
 
 
-def has_products(network: Network) -> bool:
-    return any(map(sums.has_integer_sums, network.layers))
-
-
 class Search:
     """It works on the layers whose sums the dump shows: those with no other such layer since their dumped inputs.
 
@@ -35,7 +31,7 @@ class Search:
     def __init__(self, run: Run, base: Arithmetic) -> None:
         self.run = run
         parts = [run.part(name) for name in (*run.dump.values, *run.dump.starts)]
-        self.parts = sorted(filter(has_products, parts), key=lambda part: len(part.layers))
+        self.parts = sorted(filter(sums.has_products, parts), key=lambda part: len(part.layers))
         shown = [part for part in self.parts if list(filter(sums.has_integer_sums, part.layers)) == [part.layers[-1]]]
         self.products: list[Product] = []
         for sample in range(run.samples):

@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from refops import ops
-from refops.arithmetics.kernels.products import PRODUCTS
+from refops.arithmetics.kernels.products import PRODUCTS, channel_axis
 from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
 from refops.comparison import operators
-from refops.network import Layer
+from refops.network import Layer, Network
 from refops.ops.core.maths import NativeMaths
 from refops.ops.core.window import Padding
 from refops.storage import Tensor
@@ -33,12 +33,18 @@ def has_sums(layer: Layer) -> bool:
         return True
     scales = [np.shape(tensor.encoding.scale) for tensor in (x, weights, y)]
     channels = y.shape[operators.channel_axis(layer)]
+    if weights.encoding.axis is not None and weights.encoding.axis % weights.info.ndim != channel_axis(layer.call):
+        return False
     is_quantized = all(tensor.encoding.is_quantized and tensor.info.dtype.kind in "iu" for tensor in (x, weights, y))
     return is_quantized and scales in ([(), (), ()], [(), (channels,), ()])
 
 
 def has_integer_sums(layer: Layer) -> bool:
     return has_sums(layer) and layer.outputs[0].encoding.is_quantized
+
+
+def has_products(network: Network) -> bool:
+    return any(map(has_integer_sums, network.layers))
 
 
 def bits_for(sums: Array) -> int:
@@ -63,6 +69,7 @@ class Terms:
     padding: Padding | None
     fill: int = 0
     """What padding holds, less the offset."""
+    _taps: dict[Any, tuple[Array, Array]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, layer: Layer, operands: Sequence[Tensor]) -> Self:
@@ -111,20 +118,27 @@ class Terms:
 
     def _windows(self, places: Array) -> Array:
         """The input under the kernel at each place, as a batch of small images."""
-        op: Any = self.layer.op
-        shape = self.layer.inputs[0].shape
-        batch, (height, width), channels = op.split(self.layer.inputs[0].info)
-        output: Any = np.unravel_index(places, (batch, *op.split(self.layer.outputs[0].info)[1]))
-        n, *starts = output
-        sizes, padding = operators.kernel_size(self.layer), self.padding or ((0, 0), (0, 0))
-        rows, columns = (
-            starts[i][:, None] * op.stride[i] + np.arange(sizes[i]) * op.dilation[i] - padding[i][0] for i in range(2)
-        )
-        rows, columns = rows[:, :, None, None], columns[:, None, :, None]
-        where = op.join(n[:, None, None, None], (rows, columns), np.arange(channels))
-        values = self.x.flat[np.ravel_multi_index(where, shape, mode="clip")].astype(np.float64) - self.offset
-        windows = np.where((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width), values, self.fill)
+        key = self.padding, places.tobytes()
+        if key not in self._taps:
+            self._taps[key] = _taps(self.layer, self.padding, places)
+        positions, is_inside = self._taps[key]
+        windows = np.where(is_inside, self.x.flat[positions].astype(np.float64) - self.offset, self.fill)
         return np.moveaxis(windows, -1, operators.channel_axis(self.layer))
+
+
+def _taps(layer: Layer, padding: Padding | None, places: Array) -> tuple[Array, Array]:
+    """The flat positions in the input that each place reads, with channels last, and which of them are no padding."""
+    op: Any = layer.op
+    batch, (height, width), channels = op.split(layer.inputs[0].info)
+    output: Any = np.unravel_index(places, (batch, *op.split(layer.outputs[0].info)[1]))
+    sizes, padding = operators.kernel_size(layer), padding or ((0, 0), (0, 0))
+    rows, columns = (
+        output[1 + i][:, None] * op.stride[i] + np.arange(sizes[i]) * op.dilation[i] - padding[i][0] for i in range(2)
+    )
+    rows, columns = rows[:, :, None, None], columns[:, None, :, None]
+    where = op.join(output[0][:, None, None, None], (rows, columns), np.arange(channels))
+    is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    return np.ravel_multi_index(where, layer.inputs[0].shape, mode="clip"), is_inside
 
 
 def prepared_weights(layer: Layer, stored: Array) -> Array:

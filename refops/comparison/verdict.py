@@ -79,8 +79,7 @@ class TensorComparison:
         """What reproduces the mismatch, in every sample that has it. It is looked for when first asked."""
         if self.matches or not self.own.count:
             return None
-        first = self._evidence(next(self._failures()))
-        return causes.explain(first, lambda: map(self._evidence, itertools.islice(self._failures(), 1, None)), self.own)
+        return causes.explain(lambda: map(self._evidence, self._failures()), self.own)
 
     @functools.cached_property
     def pattern(self) -> str | None:
@@ -89,6 +88,21 @@ class TensorComparison:
             return None
         axis = operators.channel_axis(self._part.layers[-1]) if self._part.layers else -1
         return pattern.describe(self._evidence(next(self._failures())), axis)
+
+    def is_explained_by(self, arithmetic: Arithmetic) -> bool:
+        """Whether a cause says that it is right in that arithmetic."""
+        return self.cause is not None and any(arithmetic in x.arithmetics for x in (self.cause, *self.cause.also))
+
+    def is_equal_in(self, arithmetic: Arithmetic) -> bool:
+        """Whether that arithmetic makes just the dump's values of the dump's earlier tensors."""
+        for sample in range(self._run.samples):
+            try:
+                y = self._part(*self._run.operands(self._part, sample, arithmetic), arithmetic=arithmetic)
+            except RefopsError:
+                return False
+            if Difference.between(self._run.actual(self.name, sample), stored_values(y)).count:
+                return False
+        return True
 
     def own_errors(self) -> Array:
         """Each element's own error, in the first sample that does not match, or else the first that has any.

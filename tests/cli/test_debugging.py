@@ -38,3 +38,14 @@ def test_the_status_is_that_of_the_arithmetic_asked_for(command):
     save_dump("tflite-micro")
     status, printed, _ = command("compare model.tflite one.npy --actual dump.npz")
     assert (status, "All 7 dumped tensors match in that arithmetic." in printed) == (1, True)
+
+
+def test_state(command, models):
+    Path("lstm.tflite").write_bytes((models / "trained_lstm_int8.tflite").read_bytes())
+    np.save("frames.npy", np.load(models / "trained_lstm_int8.npz")["in0"][:3])
+    assert "--state carry" in refused(command, "noise lstm.tflite frames.npy")
+    assert command("noise lstm.tflite frames.npy --state carry").status == 0
+    command("run lstm.tflite frames.npy --state carry --arithmetic litert --all-tensors --raw dump")
+    assert command("compare lstm.tflite frames.npy --actual dump").status == 0
+    status, printed, _ = command("compare lstm.tflite frames.npy --actual dump --state reset")
+    assert (status, "Cause: the state is carried" in printed) == (1, True)

@@ -1,5 +1,6 @@
 import functools
 import json
+import re
 
 import numpy as np
 import pytest
@@ -81,7 +82,9 @@ def test_a_better_arithmetic_leads(fault):
         "arithmetic",
     )
     assert (report.better.first_mismatch, report.tensors["y2"].cause.kind) == ("y2", fault.partition(":")[0])
-    assert report.summary()[0] == "The dump is better explained by 'litert' arithmetic."
+    assert re.match(
+        "The dump is better explained by 'litert' arithmetic, or equally by .*'tflite-micro'", report.summary()[0]
+    )
     assert report.summary()[2].startswith("First mismatch: y2")
     assert json.loads(report.to_json())["better"]["first_mismatch"] == "y2"
 

@@ -138,6 +138,15 @@ def test_the_default_tolerance_is_the_promise():
         assert refops.compare(NET, [X], dump | {"softmax": probabilities}).first_mismatch == wanted
 
 
+def test_the_tolerance_is_the_arithmetics_own():
+    litert = refops.Arithmetic.named("litert")
+    loose = litert.replace(name="loose", tolerance=refops.arithmetics.Tolerance(steps=1))
+    dump = {"first": NET.trace(X, arithmetic=litert)["first"].data ^ 1}
+    for arithmetic, wrong in (loose, None), (litert, "first"), (litert.replace(layers={"first": loose}), None):
+        assert refops.compare(NET, [X], dump, arithmetic=arithmetic).first_mismatch == wrong
+    assert refops.compare(NET, [X], dump, arithmetic=loose.replace(layers={"first": litert})).first_mismatch == "first"
+
+
 def test_floats():
     network, x = in_float(NET), QTensor(X, IMAGE.encoding).decode()
     dump = network.trace(x, arithmetic="native")
@@ -198,6 +207,29 @@ def test_noise_is_that_of_rounding():
 def test_noise_against_another_arithmetic():
     layers = {x.name: x for x in refops.quantization_error(classifier(), [samples(9)], against="litert").layers}
     assert 40 < layers["second"].own_snr < math.inf == layers["flat"].own_snr
+
+
+def test_noise_casts_codes_as_the_model_does():
+    builder, codes = refops.NetworkBuilder(), Encoding("qasymm_s8", 0.01)
+    y = builder.add(ops.Cast(), builder.input("x", TensorInfo((50,), codes)), to="float32")
+    network = builder.build(builder.add(ops.Quantize(), y, to=Encoding("qasymm_s8", 1.0)))
+    assert refops.quantization_error(network, [random((2, 50), codes)]).layers[0].total_snr == math.inf
+
+
+@pytest.mark.parametrize("arithmetic", ["armnn", refops.Arithmetic.named("litert").replace(name="npu")])
+def test_the_accumulator_bits(arithmetic):
+    builder, codes = refops.NetworkBuilder(), Encoding("qasymm_s8", 1.0, -28)
+    x, weights = (
+        builder.input("x", TensorInfo((1, 2), codes)),
+        QTensor(np.int8([[100], [-3]]), Encoding("qsymm_s8", 1.0)),
+    )
+    y = builder.add(ops.FullyConnected(), x, weights, QTensor(np.int32([600]), Encoding("int32", 1.0)), to=codes)
+    network = builder.build(builder.add(ops.BatchMatMul(transpose_y=True), y, y, to=codes))
+    report = refops.quantization_error(network, [np.int8([[[-28, -28]], [[-24, -36]]])], arithmetic=arithmetic)
+    dense, square = sorted(report.layers, key=lambda x: x.layer)
+    assert (dense.accumulator_bits, dense.worst_accumulator_bits) == (12, 16)  # 1024, and 155·100 + 100·3 + 600
+    assert (square.accumulator_bits, square.worst_accumulator_bits) == (16, 16)  # 155²
+    assert "The accumulator needed 16 bits on these samples, and could need 16 at worst." in report.summary()
 
 
 def test_noise_statistics_stream():

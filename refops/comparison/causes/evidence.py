@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refops import ops
 from refops.arithmetics import Arithmetic, Rescale
 from refops.arrays.adapter import Array
 from refops.comparison import operators, sums
@@ -17,7 +18,7 @@ from refops.comparison.fitting import Observed, Way
 from refops.comparison.tolerance import Tolerance
 from refops.errors import RefopsError
 from refops.network import Layer, Network
-from refops.storage import Tensor
+from refops.storage import Encoding, Tensor
 from refops.storage.tensor import stored_values, wrap
 
 KINDS = (
@@ -119,6 +120,8 @@ class LayerEvidence(Evidence):
     rescales: list[Rescale] = field(default_factory=list)
     """The ones to try first, which all layers share."""
     other_state: OtherState | None = None
+    is_searched: bool = False
+    """Whether many guesses are tried on it, so that it pays to rule them out on a few elements."""
 
     @property
     def layer(self) -> Layer:
@@ -133,18 +136,17 @@ class LayerEvidence(Evidence):
 
     def is_equal_in(self, arithmetic: Arithmetic) -> bool:
         """Whether the layers give the dump's very integers. Many arithmetics are alike in any one layer."""
-        key: Any = arithmetic
-        if len(self.part.layers) == 1 and self.product:
-            way = Way.of(self.layer, arithmetic)
-            if not self.product.probe.fits(way):
-                return False
-            if operators.has_plain_product(self.layer, arithmetic):
-                key = way
+        is_one_product = len(self.part.layers) == 1 and self._has_sums
+        product = self.product if is_one_product and self.is_searched else None
+        if product and not product.probe.fits(Way.of(self.layer, arithmetic)):
+            return False
+        is_plain = is_one_product and operators.has_plain_product(self.layer, arithmetic)
+        key = Way.of(self.layer, arithmetic) if is_plain else arithmetic
         if key not in self._equal:
             guess = self.run(arithmetic=arithmetic)
             self._equal[key] = guess is not None and np.array_equal(self.actual, self.seen(guess))
-            if guess is not None and self.product and not self._equal[key]:
-                self.product.look_at(np.flatnonzero(self.actual != self.seen(guess)))
+            if product and guess is not None and not self._equal[key]:
+                product.look_at(np.flatnonzero(self.actual != self.seen(guess)))
         return self._equal[key]
 
     @functools.cached_property
@@ -179,8 +181,25 @@ class LayerEvidence(Evidence):
         return stored_values(y) if y.shape == self.expected.shape else None
 
     @functools.cached_property
+    def unclamped(self) -> Array | None:
+        """The last layer's codes without its activation, in 16 bits where the arithmetic allows."""
+        layer, y = self.layer, self.part.outputs[0]
+        if len(layer.outputs) > 1 or (layer.op.rule.moves and not layer.activation and not operators.bounds(layer.op)):
+            return None
+        op = ops.Reshape(shape=y.shape) if operators.bounds(layer.op) else layer.op
+        if y.encoding.is_quantized and y.encoding.axis is None and y.info.dtype.itemsize == 1:
+            wider = Encoding("qsymm_s16", y.encoding.scale, y.encoding.offset)
+            if (codes := self.last(op=op, to=wider, activation=None)) is not None:
+                return codes
+        return self.last(op=op, activation=None) if layer.activation or op is not layer.op else None
+
+    @functools.cached_property
     def product(self) -> "Product | None":
-        return Product(self) if sums.has_sums(self.layer) else None
+        return Product(self) if self._has_sums else None
+
+    @functools.cached_property
+    def _has_sums(self) -> bool:
+        return sums.has_sums(self.layer)
 
 
 class Product:

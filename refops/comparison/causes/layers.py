@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,25 +17,26 @@ from refops.comparison.difference import Difference, is_float
 from refops.comparison.tolerance import Tolerance
 from refops.errors import RefopsError
 from refops.ops.core.window import Padding
-from refops.storage import Encoding
 from refops.storage.rounding import ROUNDINGS
 
 MISSING_CLAMP = Cause("activation", "the activation's clamp is missing", names_layer=True)
 WRAPS = Cause("activation", "the clamp is missing, and values wrap around", names_layer=True)
 SHIFTED_INPUT = Cause("shift", "an input is read shifted by 128, as between uint8 and int8")
+_COPIES = (ops.Reshape, ops.Transpose, ops.Pad)  # within one encoding, alike in every arithmetic
 _MAKERS = {"armnn": "Arm NN's", "litert": "LiteRT's", "tflite-micro": "TFLite Micro's", "native": "the array library's"}
 
 
-def other_arithmetics(evidence: LayerEvidence) -> Iterator[Guess]:
-    """First all that reproduce this sample, and then each alone, as later samples may tell them apart."""
-    others = [other for other in ARITHMETICS.values() if other != evidence.arithmetic]
-    found = [other for other in others if not other.tolerance.steps and _is_right_in(other, evidence)]
-    # One that is only near the others is no device's, so it comes last.
-    found = found or [other for other in others if other.tolerance.steps and _is_right_in(other, evidence)]
-    for group in [found, *([other] for other in found)] if found else ():
-        names = ", ".join(f"{_MAKERS[x.name]} ({x.name!r})" if x.name in _MAKERS else repr(x.name) for x in group)
-        cause = Cause("arithmetic", f"another arithmetic: {names}", arithmetics=tuple(group))
-        yield Guess(cause, functools.partial(_is_right_in_all, group, evidence))
+def other_arithmetics(few: Sequence[Any]) -> Iterator[Guess]:
+    """One guess, of all those that reproduce some samples."""
+    if all(isinstance(layer.op, _COPIES) and len(layer.call.encodings) == 1 for layer in few[0].part.layers):
+        return
+    others = [other for other in ARITHMETICS.values() if other != few[0].arithmetic]
+    for is_loose in (False, True):  # one that is only near the others is no device's, so it comes last
+        group = [x for x in others if bool(x.tolerance.steps) == is_loose and all(_is_right_in(x, one) for one in few)]
+        if group:
+            names = (f"{_MAKERS[x.name]} ({x.name!r})" if x.name in _MAKERS else repr(x.name) for x in group)
+            cause = Cause("arithmetic", f"another arithmetic: {', '.join(names)}", arithmetics=tuple(group))
+            yield Guess(cause, functools.partial(_is_right_in_all, group, few))
 
 
 def other_state(evidence: LayerEvidence) -> Iterator[Guess]:
@@ -57,7 +59,7 @@ def guesses(evidence: LayerEvidence, own: Difference) -> Iterator[Guess]:
             yield Guess(cause, functools.partial(_is_right_in, other))
     for padding in other_paddings(operators.padding(evidence.layer)):
         yield Guess(moved_padding(padding), functools.partial(_has_padding, padding))
-    if (unclamped := _unclamped(evidence)) is not None:
+    if (unclamped := evidence.unclamped) is not None:
         yield Guess(MISSING_CLAMP, functools.partial(_is_unclamped, 0, False))
         yield Guess(WRAPS, functools.partial(_is_unclamped, 0, True))
         if unclamped.dtype != evidence.expected.dtype and not evidence.layer.activation:
@@ -92,20 +94,21 @@ def places(evidence: LayerEvidence) -> Iterator[Guess]:
 
 
 def other_paddings(padding: Padding | None) -> list[Padding]:
-    """Each axis's padding turned round, or all on one side: on every axis, or on one."""
-    found = []
-    for sides in (lambda a, b: (b, a)), (lambda a, b: (a + b, 0)), (lambda a, b: (0, a + b)):
-        moved = tuple(sides(*pair) for pair in padding or ())
-        found += [moved, *((*padding[:i], pair, *padding[i + 1 :]) for i, pair in enumerate(moved) if padding)]
-    return [other for other in dict.fromkeys(found) if other and other != padding]
+    """The padding turned round, on every axis or on one; or all of it on one side."""
+    if not padding:
+        return []
+    turned = tuple((after, before) for before, after in padding)
+    found = [turned, *((*padding[:i], pair, *padding[i + 1 :]) for i, pair in enumerate(turned))]
+    found += [tuple((sum(pair), 0) for pair in padding), tuple((0, sum(pair)) for pair in padding)]
+    return [other for other in dict.fromkeys(found) if other != padding]
 
 
 def moved_padding(padding: Padding) -> Cause:
     return Cause("padding", f"the padding is on the other side: {padding}", names_layer=True)
 
 
-def _is_right_in_all(group: list[Arithmetic], known: LayerEvidence, evidence: LayerEvidence) -> bool:
-    return evidence is known or all(_is_right_in(other, evidence) for other in group)
+def _is_right_in_all(group: list[Arithmetic], known: Sequence[LayerEvidence], evidence: LayerEvidence) -> bool:
+    return evidence in known or all(_is_right_in(other, evidence) for other in group)
 
 
 def _is_right_in(other: Arithmetic, evidence: LayerEvidence) -> bool:
@@ -142,25 +145,11 @@ def _has_input(slot: int, change: values.Change, evidence: LayerEvidence) -> boo
 
 
 def _is_unclamped(amount: int, wraps: bool, evidence: LayerEvidence) -> bool:
-    codes, dtype = _unclamped(evidence), evidence.expected.dtype
+    codes, dtype = evidence.unclamped, evidence.expected.dtype
     if codes is None:
         return False
     codes = codes.astype(np.int32) + amount if amount else codes
     return evidence.reproduces(codes.astype(dtype) if wraps else values.saturated(codes, dtype))
-
-
-@functools.lru_cache(1)
-def _unclamped(evidence: LayerEvidence) -> Array | None:
-    """The last layer's codes without its activation, in 16 bits where the arithmetic allows."""
-    layer, y = evidence.layer, evidence.part.outputs[0]
-    if len(layer.outputs) > 1:
-        return None
-    op = ops.Reshape(shape=y.shape) if operators.bounds(layer.op) else layer.op
-    if y.encoding.is_quantized and y.encoding.axis is None and y.info.dtype.itemsize == 1:
-        wider = Encoding("qsymm_s16", y.encoding.scale, y.encoding.offset)
-        if (codes := evidence.last(op=op, to=wider, activation=None)) is not None:
-            return codes
-    return evidence.last(op=op, activation=None) if layer.activation or op is not layer.op else None
 
 
 def _lies_in(region: Array, free: int, evidence: LayerEvidence) -> bool:

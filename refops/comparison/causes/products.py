@@ -42,7 +42,7 @@ def other_rescales(evidence: LayerEvidence) -> Iterator[Guess]:
 
     for rescale in candidates() if product.probe.is_within_reach(way.accumulator) else ():
         if rescale and rescale != way.rescale and product.probe.fits(Way(rescale, way.accumulator)):
-            other = evidence.arithmetic.replace(rescale=rescale)
+            other = _changed(evidence.arithmetic, rescale=rescale)
             cause = Cause("rescale", fitting.describe(rescale), arithmetics=(other,), names_layer=True)
             yield Guess(cause, functools.partial(_has_rescale, rescale, other))
 
@@ -69,7 +69,7 @@ def _wrong_terms(evidence: LayerEvidence) -> Iterator[tuple[Cause, Stage]]:
             )
     for other in layers.other_paddings(padding):
         yield layers.moved_padding(other), _with_terms(padding=other)
-    for mistake, change in values.layouts(x.shape):
+    for mistake, change in values.layouts(x.shape, operators.channel_axis(layer)):
         yield Cause("layout", f"the input is read {mistake}"), functools.partial(_with_input, change)
     if x.info.dtype.itemsize == 1:
         yield layers.SHIFTED_INPUT, functools.partial(_with_input, values.shifted)
@@ -82,7 +82,7 @@ def _weight_layouts(evidence: LayerEvidence) -> Iterator[tuple[str, values.Chang
     if isinstance(op, ops.FullyConnected | ops.BatchMatMul):
         yield from values.swaps(shape, len(shape) - 2, "transposed")
     else:
-        yield from values.layouts(shape)
+        yield from values.layouts(shape, operators.channel_axis(evidence.layer))
 
 
 def _wrong_results(evidence: LayerEvidence, probe: Observed, own: Difference) -> Iterator[tuple[Cause, Stage]]:
@@ -105,7 +105,7 @@ def _wrong_results(evidence: LayerEvidence, probe: Observed, own: Difference) ->
     widest = sums.bits_for(abs(probe.sums[is_off]).min(keepdims=True)) if is_off.any() else probe.bits
     for accumulator in probe.overflows():
         if widest - 8 <= accumulator.bits <= widest:
-            other = evidence.arithmetic.rescale and evidence.arithmetic.replace(accumulator=accumulator)
+            other = evidence.arithmetic.rescale and _changed(evidence.arithmetic, accumulator=accumulator)
             cause = Cause("accumulator", fitting.describe(accumulator), arithmetics=(other,) if other else ())
             yield cause, _with_results(functools.partial(_held_in, accumulator))
 
@@ -119,6 +119,11 @@ def _likely_channels(probe: Observed) -> list[int]:
     misses = abs(probe.sums.flat[largest] * probe.real(Rescale()) - probe.steps.flat[largest])
     _, distinct = np.unique(probe.scales, return_index=True)
     return sorted(int(channel) for channel in distinct if misses[channel] <= 1)
+
+
+@functools.lru_cache(256)
+def _changed(arithmetic: Arithmetic, **changes: Rescale | Accumulator) -> Arithmetic:
+    return arithmetic.replace(**changes)
 
 
 def _has_rescale(rescale: Rescale, other: Arithmetic, evidence: LayerEvidence) -> bool:

@@ -34,7 +34,7 @@ def stuck(evidence: Evidence) -> Guess:
     return Guess(cause, lambda evidence: evidence.is_stuck and Tolerance().covers(evidence.actual[:1], value))
 
 
-def layouts(shape: Shape) -> Iterator[tuple[str, Change]]:
+def layouts(shape: Shape, channel_axis: int | None = None) -> Iterator[tuple[str, Change]]:
     """The usual mix-ups of a tensor's axes. Each gives a view, whose elements are in the mistaken order."""
     if len(shape) < 3:
         return
@@ -44,7 +44,8 @@ def layouts(shape: Shape) -> Iterator[tuple[str, Change]]:
         yield "as NCHW, not NHWC", lambda x: np.moveaxis(x, -1, first)
         yield "as NHWC, not NCHW", lambda x: np.moveaxis(x, first, -1)
         yield "as NHWC converted once too often", lambda x: np.moveaxis(x.reshape(planar), first, -1)
-    for axis in range(first, len(shape) - 1):  # the height, in NHWC and then in NCHW
+    heights = {None: range(first, len(shape) - 1), 1: [len(shape) - 2]}.get(channel_axis, [max(len(shape) - 3, first)])
+    for axis in heights:
         if min(shape[axis : axis + 2]) > 1:
             yield from swaps(shape, axis, "with height and width swapped")
 

@@ -16,6 +16,7 @@ from PIL import Image
 
 import refops
 from refops.frontends.tflite.builtins import BUILTINS
+from tests.support.command import command  # noqa: F401
 from tests.support.networks import classifier, classifier_file, samples
 from tests.support.tensors import assert_same, host
 
@@ -95,9 +96,12 @@ def test_fine_tuning_recovers_the_accuracy():
     assert equal
 
 
-def test_the_debugging_example_prints_what_the_page_shows(capsys):
+def test_the_debugging_example_prints_what_the_page_shows(command):  # noqa: F811
     example("examples/faulty_device.py")["main"]()
-    assert [capsys.readouterr().out] == blocks(ROOT / "docs/debugging.md", "text")
+    for block in blocks(ROOT / "docs/debugging.md", "console"):
+        line, shown = block.removeprefix("$ refops ").split("\n", 1)
+        checker = doctest.OutputChecker()
+        assert checker.check_output(shown, command(line).printed, doctest.ELLIPSIS), line
 
 
 USE_THE_PACKAGE = """

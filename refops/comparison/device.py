@@ -134,7 +134,7 @@ class Comparison(Report):
             yield f"Cause: {x.cause or 'none of the usual ones reproduces it'}"
             if x.pattern and not x.cause:
                 yield f"Pattern: {x.pattern}"
-            if self._is_unplaced(x):
+            if self._is_unplaced(x) and not x.cause:
                 inner = [y for y in self.tensors.values() if y is not x and y.layers[-1:] and y.layers[-1] in x.layers]
                 if inner:
                     yield f"The first values match as far as layer {inner[-1].layer}, so it likely lies after that."

@@ -57,7 +57,7 @@ class _Trials:
         rounding = [
             layer
             for layer in part.layers
-            if not operators.is_exact(layer, arithmetic) and all(y.encoding.is_float for y in layer.outputs)
+            if not operators.is_exact(layer, arithmetic) and operators.gives_floats(layer)
         ]
         self.terms = {layer.name: operators.terms(layer, self._operands(layer, self.values)) for layer in rounding}
         # Each layer's allowance is for its worst case, and many layers are not all at their worst.
@@ -88,7 +88,7 @@ class _Trials:
                         operands[slot] = shaken(operands[slot], Tolerance(rtol=_OF_TERMS).bound(operands[slot]))
             results = operators.apply(layer, operands, self.arithmetic)
             for y, result in zip(layer.outputs, results, strict=True):
-                if layer.name in self.terms:
+                if layer.name in self.terms and y.encoding.is_float:
                     size = Tolerance.of_rounding(layer, y).bound(result) + _OF_TERMS * self.terms[layer.name]
                     result = shaken(result, size)
                 if layer.activation:

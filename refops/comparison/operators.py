@@ -41,12 +41,18 @@ def uses_libm(layer: Layer) -> bool:
 
 def is_exact(layer: Layer, arithmetic: Arithmetic) -> bool:
     """Whether the arithmetic promises this layer's very bytes."""
-    promise, y = arithmetic.for_layer(layer.name).tolerance, layer.outputs[0].encoding
-    if uses_libm(layer) and (y.is_float or promise.libm):
+    promise = arithmetic.for_layer(layer.name).tolerance
+    if uses_libm(layer) and (gives_floats(layer) or promise.libm):
         return False
     if layer.op.rule.moves and not uses_libm(layer):
         return True
-    return promise.floats == "exact" if y.is_float else not (y.is_quantized and promise.steps)
+    if gives_floats(layer):
+        return promise.floats == "exact"
+    return not (promise.steps and any(y.encoding.is_quantized for y in layer.outputs))
+
+
+def gives_floats(layer: Layer) -> bool:
+    return any(y.encoding.is_float for y in layer.outputs)
 
 
 def apply(

@@ -50,7 +50,7 @@ class Tolerance:
         promises = [arithmetic.for_layer(layer.name).tolerance for layer in inexact]
         # Where floats are exact but for exp and the like, only later layers can make more of the error.
         drifts = any(
-            layer.outputs[0].encoding.is_float and (promise.floats != "exact" or layer is not layers[-1])
+            operators.gives_floats(layer) and (promise.floats != "exact" or layer is not layers[-1])
             for layer, promise in zip(inexact, promises, strict=True)
         )
         if y.encoding.is_float:

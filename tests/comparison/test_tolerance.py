@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import refops
 from refops import Encoding, TensorInfo, ops
+from tests.support import cases
 from tests.support.runtimes import LiteRt
 from tests.support.tensors import S8, random
 from tests.support.tflite_files import Model
@@ -132,3 +133,21 @@ def test_real_dumps_of_a_deep_float_model(xnnpack, every):
     assert any(x.verdict == "tolerated" for x in report.tensors.values())
     dump[model.graph.outputs[0]][2, 3] += 0.01
     assert refops.compare(network, model.values, dump, arithmetic="litert").first_mismatch == network.outputs[0].name
+
+
+def test_a_loop_gives_floats_beside_its_counter():
+    content = (cases.FOLDER / "keras/lstm_b1__float.tflite").read_bytes()
+    network, litert = refops.load_tflite(content), LiteRt(content, keep_tensors=True)
+    litert(x := random(network.inputs[0].shape))
+    loop = next(layer for layer in network.layers if isinstance(layer.op, refops.While))
+    dump = {y.name: litert.interpreter.get_tensor(y.index) for y in loop.outputs if y.index is not None}
+    report = refops.compare(network, [x], dump, arithmetic="litert")
+    assert {x.verdict for x in report.tensors.values()} == {"equal", "tolerated"}
+
+
+def test_one_step_in_every_sample_of_a_real_model(models):
+    network = refops.load_tflite(models / "micro_speech_quantized.tflite")
+    xs = random((200, *network.inputs[0].shape), network.inputs[0].encoding).data
+    ys = np.array(network.compile().map(xs).data)
+    ys[np.arange(200), 0, ys.argmax(axis=-1)[:, 0]] -= 1
+    assert refops.compare(network, [xs], {network.outputs[0].name: ys}).first_mismatch == network.outputs[0].name

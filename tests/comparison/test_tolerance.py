@@ -140,9 +140,10 @@ def test_a_loop_gives_floats_beside_its_counter():
     network, litert = refops.load_tflite(content), LiteRt(content, keep_tensors=True)
     litert(x := random(network.inputs[0].shape))
     loop = next(layer for layer in network.layers if isinstance(layer.op, refops.While))
-    dump = {y.name: litert.interpreter.get_tensor(y.index) for y in loop.outputs if y.index is not None}
+    used = {x.name for layer in network.layers for x in layer.inputs}  # LiteRT keeps no others
+    dump = {y.name: litert.interpreter.get_tensor(y.index) for y in loop.outputs if y.name in used}
     report = refops.compare(network, [x], dump, arithmetic="litert")
-    assert {x.verdict for x in report.tensors.values()} == {"equal", "tolerated"}
+    assert {x.verdict for x in report.tensors.values()} == {"tolerated"}
 
 
 def test_one_step_in_every_sample_of_a_real_model(models):

@@ -21,15 +21,9 @@ FLOAT_LAYERS = {*FLOAT_MODELS, "traffic_model"}
 QUICK_TO_COMPILE = {"ad01_int8", "kws_ref_model", "seanet_conv0", "split_concat", "trained_lstm_int8"}
 
 PAIRS = [(name, runtime) for name, runtimes in RUNTIMES_OF.items() for runtime in runtimes]
-PAIRS.remove(("kws_ref_model_float32", "litert"))  # int8 weights under float activations are refused
 
 # Each must fail, so a line goes when its case passes.
-NOT_YET = [
-    "ad01_int8 litert-2.3",
-    "ad01_int8 tflite-micro-2026.02",
-    "kws_ref_model litert-2.3",
-    "kws_ref_model tflite-micro-2026.02",
-]
+NOT_YET = []
 
 
 def each_pair(names, arithmetics):

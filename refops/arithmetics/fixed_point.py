@@ -128,6 +128,11 @@ class Fixed:
         """1 / (1 + x) for x from 0 to 1."""
         return self.shift_left(self._twice_reciprocal(x), 1)
 
+    def normalized_reciprocal(self, x: Array, whole: int) -> tuple[Array, Array]:
+        """GetReciprocal, of a positive x: 1 / x is the first result over 2 to the second."""
+        zeros = leading_zeros(self.xp, x)
+        return self.reciprocal((x << zeros) & self.one), whole - zeros
+
     def _twice_reciprocal(self, x: Array) -> Array:
         """Three of Newton's steps, with two integer bits."""
         half = (x >> 1) + self.number(1 / 2)

@@ -117,9 +117,8 @@ class Resize(Spatial):
     half_pixel_centers: bool = False
 
     def validate(self) -> None:
-        expect(
-            not (self.align_corners and self.half_pixel_centers), "half_pixel_centers", True, "False with align_corners"
-        )
+        has_both = self.align_corners and self.half_pixel_centers
+        expect(not has_both or self.method == "nearest", "half_pixel_centers", True, "False with align_corners")
 
     @property
     def rule(self) -> Rule:

@@ -10,5 +10,5 @@ def _release(request):
     return Release(request.param, request.getfixturevalue("earlier_runtimes") if request.param in RUNTIME_OF else None)
 
 
-release = pytest.fixture(_release, scope="session", params=["litert", "tflite-micro"], name="release")
-litert = pytest.fixture(_release, scope="session", params=["litert"], name="litert")
+release = pytest.fixture(_release, scope="session", params=["litert", "tflite-micro", *RUNTIME_OF], name="release")
+litert = pytest.fixture(_release, scope="session", params=["litert", "litert-2.3"], name="litert")

@@ -9,9 +9,23 @@ from hypothesis import strategies as st
 
 import refops
 from refops import Encoding, QTensor
-from tests.arithmetics.layers import GATES, S8, S16, U8, Layer, every_code, window
-from tests.support.tensors import random
+from tests.arithmetics.layers import GATES, S8, S16, U8, Layer, Release, every_code, window
+from tests.support.tensors import assert_same, random
 from tests.support.tflite_files import Model, one_layer
+
+
+@given(data=st.data())
+def test_narrow_weights(release, data):
+    draw = Layer(data, release, *((S8,) if release.micro else (S8, S16)))
+    kind = draw.one_of("FULLY_CONNECTED", "CONV_2D", *(["DEPTHWISE_CONV_2D"] if draw.type == S8 else []))
+    shape, axis = {"FULLY_CONNECTED": ((5, 5), 0), "CONV_2D": ((5, 3, 3, 5), 0)}.get(kind, ((1, 3, 3, 5), 3))
+    x, weights, bias, to, options = draw.weighted((2, 7, 6, 5), shape, axis, 0.1)
+    is_dense, scales = kind == "FULLY_CONNECTED", weights.encoding
+    assume(bias is not None and not (is_dense and draw.micro and scales.axis is not None))
+    dtype = draw.one_of("qsymm_s4", "qsymm_s2") if is_dense and not draw.micro else "qsymm_s4"
+    weights = draw.tensor(*shape, encoding=Encoding(dtype, scales.scale, axis=scales.axis))
+    options |= ({} if is_dense else window(draw)) | ({"depthMultiplier": 1} if axis else {})
+    draw.check(one_layer(kind, [x], [weights, bias], to, **options))
 
 
 @given(data=st.data())
@@ -126,6 +140,88 @@ def test_sixteen_bits_in_powers_of_two(release, kind, powers):
     release.check(model)
 
 
+@given(data=st.data())
+def test_division(release, data):
+    draw = Layer(data, release, *((S8,) if release.micro else ()))
+    x, y, to = draw.tensor(2000), draw.tensor(2000), draw.encoding(draw.one_of(1, 8))
+    # The runtimes' shifts leave their range with a huge quotient; and but for the newest LiteRT, with a tiny one.
+    with np.errstate(all="ignore"):
+        steps = abs(x.decode() / y.decode()) / to.scale
+    usable = (steps >= (0 if release.name == "litert" else 1)) & (steps < 2**26)
+    assume(usable.any())
+    x, y = (QTensor(v.data[usable], v.encoding) for v in (x, y))
+    draw.check(one_layer("DIV", [x, y], [], to, fusedActivationFunction=draw.size(0, 3)))
+
+
+@pytest.mark.parametrize("arithmetic", ["litert-2.3", "tflite-micro"])
+def test_tiny_quotients_vanish_and_division_by_zero_saturates(arithmetic):
+    to = Encoding(S8, 0.5, 3)
+    x, y = to.encode([0, 0.5, -0.5, 4, -4, 0]), to.encode([3, 60, 60, 0, 0, 0])
+    got = refops.ops.ElementwiseBinary(operation="div")(x, y, to=to, arithmetic=arithmetic)
+    assert_same(got, to.encode([0, 0, 0, np.inf, -np.inf, 0]))
+
+
+@given(data=st.data())
+def test_floor_division_of_codes(litert, data):
+    draw = Layer(data, litert, S8, S16)
+    x, y = draw.tensor(200), draw.tensor(200)
+    y.data[abs(y.data) <= 1] = 3
+    draw.check(one_layer(draw.one_of("FLOOR_DIV", "FLOOR_MOD"), [x, y], [], draw.encoding()))
+
+
+@given(data=st.data())
+def test_multiplying_sixteen_bits_to_eight(litert, data):
+    draw = Layer(data, litert, S16)
+    to = draw.encoding(1, draw.one_of(S8, U8))
+    draw.check(one_layer("MUL", [draw.tensor(900), draw.tensor(900)], [], to, fusedActivationFunction=draw.size(0, 3)))
+
+
+@given(data=st.data())
+def test_dense_of_sixteen_bit_weights(litert, data):
+    draw = Layer(data, litert, S16)
+    size = draw.one_of(1, 7, 300)
+    x, weights, bias, to, options = draw.weighted((200, size), (6, size), 0, size)
+    encoding = Encoding(S16, weights.encoding.scale / 256, axis=weights.encoding.axis)
+    weights = draw.tensor(6, size, encoding=encoding, most=256 * int(abs(weights.data).max()) + 1)
+    bias = bias and QTensor(bias.data, Encoding(bias.encoding.dtype, bias.encoding.scale / 256, axis=encoding.axis))
+    draw.check(one_layer("FULLY_CONNECTED", [x], [weights, bias], to, **options))
+
+
+@given(data=st.data())
+def test_dense_from_uint8_to_int16(litert, data):
+    draw = Layer(data, litert, U8)
+    x, weights, bias, to, options = draw.weighted((50, 20), (6, 20), 0, 20)
+    draw.check(one_layer("FULLY_CONNECTED", [x], [weights, bias], Encoding(S16, to.scale / 100), **options))
+
+
+@given(data=st.data())
+def test_batch_matmul_of_mixed_types(litert, data):
+    draw = Layer(data, litert, S8, S16)
+    x, y = draw.tensor(2, 30, 9), draw.tensor(9, 7, encoding=draw.encoding(dtype=S8 if draw.type == S8 else "qsymm_s8"))
+    to = draw.encoding(30) if draw.type == S16 else draw.one_of(Encoding("int32"), Encoding("int32", 0.3))
+    draw.check(one_layer("BATCH_MATMUL", [x, y], [], to))
+
+
+@pytest.mark.parametrize("dtype", [S8, S16])
+def test_batch_matmul_with_a_scale_for_each_column(dtype):
+    """LiteRT reads such scales as zero. Each column is what it gives for that column alone."""
+    x, to, scales = random((5, 9), Encoding.from_range(dtype, -1, 1)), Encoding.from_range(dtype, -9, 9), [0.01, 0.03]
+    y, matmul = random((9, 2), Encoding("qsymm_s8", scales, axis=1)), refops.ops.BatchMatMul()
+    columns = (QTensor(y.data[:, [i]], Encoding("qsymm_s8", scale)) for i, scale in enumerate(scales))
+    expected = np.hstack([Release("litert").run(one_layer("BATCH_MATMUL", [x], [c], to))[0] for c in columns])
+    assert_same(matmul(x, y, to=to, arithmetic="litert").data, expected)
+
+
+@given(data=st.data())
+def test_comparison_of_sixteen_bits_and_of_any_scale(litert, data):
+    draw = Layer(data, litert)
+    reach = draw.one_of(0.4, 40) if draw.type == S16 else draw.one_of(40, 400)
+    x, y = (draw.tensor(900, most=draw.one_of(12, None), encoding=draw.encoding(reach)) for _ in "xy")
+    assume(1 not in (x.encoding.scale, y.encoding.scale))  # LiteRT aborts
+    for kind in "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL":
+        draw.check(one_layer(kind, [x, y], [], "bool"))
+
+
 @pytest.mark.parametrize("kind", ["EQUAL", "GREATER", "LESS_EQUAL"])
 @given(data=st.data())
 def test_comparison(release, kind, data):
@@ -150,7 +246,7 @@ def test_pooling(release, kind, data):
 @pytest.mark.parametrize("kind", ["MEAN", "SUM"])
 @given(data=st.data())
 def test_reduction(release, kind, data):
-    draw = Layer(data, release)
+    draw = Layer(data, release, *([U8] if (release.name, kind) == ("litert-2.3", "SUM") else []))  # the others misread
     x, axes = draw.tensor(3, 7, draw.size(1, 9), 33), draw.one_of([1, 2], [-1], [0, 2], [2], [0, 1, 2, 3])
     to = draw.one_of(x.encoding, draw.encoding(), draw.encoding(30))
     draw.check(one_layer(kind, [x], [axes], to, keepDims=draw.one_of(False, True)))

@@ -9,6 +9,7 @@ import numpy as np
 from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.fixed_point import Fixed, Multiplier, multiplier_and_shift, round_shift, round_twice
 from refops.arithmetics.kernels.integer import EIGHT_BITS, IntegerKernel
+from refops.arithmetics.kernels.lookup import Lookup, libm, round_away
 from refops.arrays import backends
 from refops.arrays.adapter import Array
 from refops.ops.core.maths import Maths
@@ -92,15 +93,13 @@ class _Sigmoid(IntegerKernel):
         self.expect(not self.is_tanh or self.op.a == self.op.b == 1, "a or b", (self.op.a, self.op.b), 1)
 
 
-class FloatSigmoid(_Sigmoid):
-    """A table made in float. float64 stands in for a correctly rounded maths library."""
+class FloatSigmoid(_Sigmoid, Lookup):
+    """A table made in float."""
 
     types = EIGHT_BITS
 
-    def compute(self, xp: Maths, x: Array) -> Array:
-        real = (x.astype(np.float32) * np.float32(self.x.scale)).astype(np.float64)
-        y = np.tanh(real).astype(np.float32) if self.is_tanh else 1 / (1 + np.exp(-real).astype(np.float32))
-        return round_away(y * (1 / np.float32(self.to.scale))).clip(-512, 512).astype(np.int32)
+    def function(self, x: Array) -> Array:
+        return libm(np.tanh, x) if self.is_tanh else 1 / (1 + libm(np.exp, -x))
 
 
 class FixedPointSigmoid(_Sigmoid):
@@ -133,10 +132,6 @@ class InterpolatedSigmoid(_Sigmoid):
 def input_radius(whole: int, real: float) -> int:
     """The largest input that is taken to fit `whole` integer bits once it is multiplied by `real`."""
     return math.floor(math.ldexp(2**whole - 1, 31 - whole - int(multiplier_and_shift(real)[1])))
-
-
-def round_away(x: Array) -> Array:
-    return np.trunc(x + x) - np.trunc(x)
 
 
 def _to_table_scale(x: Array, scale: float, is_tanh: bool) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from refops.arithmetics.arithmetic import Arithmetic
-from refops.arithmetics.fixed_point import Multiplier, round_shift
+from refops.arithmetics.fixed_point import Fixed, Multiplier, high_multiply, leading_zeros, round_shift
 from refops.arithmetics.kernel import Operands
 from refops.arithmetics.kernels.integer import EIGHT_BITS, IntegerKernel
 from refops.arrays.adapter import Array, Arrays
@@ -92,6 +92,51 @@ class Multiply(IntegerKernel):
         return self.to_output(xp, x * y)
 
 
+class MultiplyFractions(IntegerKernel):
+    """From 16 bits to 8. Whatever the scales, the codes are taken for fractions from -1 to 1."""
+
+    variants = ("mul",)
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        narrows = call.inputs[0].encoding.storage == "int16" and call.to.storage in EIGHT_BITS
+        return super().fits(call, arithmetic) and narrows
+
+    def check(self) -> None:
+        for name, x in self.call.operands.items():
+            self.need(name, x, "int16")
+            self.expect(not x.encoding.offset, f"the offset of {name}", x.encoding.offset, 0)
+        self.need("the output", self.call.outputs[0], *EIGHT_BITS)
+
+    def compute(self, xp: Maths, x: Array, y: Array) -> Array:
+        return round_shift(xp, Fixed(xp, 16).mul(x, y), 8)
+
+
+class Divide(IntegerKernel):
+    """x, shifted left as far as it goes, times the reciprocal of y. Dividing by zero saturates."""
+
+    variants = ("div",)
+
+    def setup(self) -> None:
+        x, y, to = map(self.precision, (self.x.scale, self.scale("y"), self.to.scale))
+        with np.errstate(all="ignore"):
+            self.to_output = Multiplier(min(float(x / (y * to)), 2.0**100))
+
+    def compute(self, xp: Maths, x: Array, y: Array) -> Array:
+        x, divisor = xp.where(y < 0, -x, x), xp.where(y == 0, 1, abs(y))
+        reciprocal, exponent = Fixed(xp).normalized_reciprocal(divisor, 31)
+        headroom = leading_zeros(xp, xp.where(x < 0, ~x, x) * 2 + 1)  # CountLeadingSignBits
+        quotient = high_multiply(xp, x << headroom, reciprocal)
+
+        scaled = high_multiply(xp, quotient, xp.constant(self.to_output.multiplier, "int32"))
+        shift = xp.where(y == 0, 0, exponent + headroom - int(self.to_output.shift))
+        return xp.where(shift > 31, 0, round_shift(xp, scaled, xp.clip(shift, 0, 31)))
+
+
+class ByteDivide(Divide):
+    types = EIGHT_BITS
+
+
 class Prelu(IntegerKernel):
     def check(self) -> None:
         self.check_types({})
@@ -112,16 +157,50 @@ class Prelu(IntegerKernel):
 class Compare(IntegerKernel):
     """Real values with eight fractional bits, so codes less than 1/256 apart may count as equal."""
 
+    types: ClassVar[tuple[str, ...]] = EIGHT_BITS
+
     def check(self) -> None:
         for name, x in self.call.operands.items():
-            self.need(name, x, *self.offered(*EIGHT_BITS))
-            self.expect(x.encoding.scale < 1, f"the scale of {name}", x.encoding.scale, "less than 1")
+            self.need(name, x, *self.offered(*self.types))
+            self.check_scale(name)
+
+    def check_scale(self, name: str) -> None:
+        self.expect(self.scale(name) < 1, f"the scale of {name}", self.scale(name), "less than 1")
 
     def setup(self) -> None:
         self.multipliers = {name: Multiplier(self.scale(name)) for name in "xy"}
 
     def read(self, xp: Maths, name: str, data: Array) -> Array:
         return self.multipliers[name](xp, super().read(xp, name, data) << 8)
+
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        return self.call.apply(self.op.kernel, xp, operands)
+
+
+class CompareAnyScales(Compare):
+    """A scale above 1 makes LiteRT shift right by a negative count, which on x86-64 leaves only the sign."""
+
+    def check_scale(self, name: str) -> None:
+        """Any will do."""
+
+    def read(self, xp: Maths, name: str, data: Array) -> Array:
+        x = super().read(xp, name, data)
+        return (x >> 31) | 1 if self.scale(name) > 1 else x
+
+
+class CompareAligned(_Aligned):
+    """16 bits on one scale, as for adding them."""
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        return super().fits(call, arithmetic) and call.inputs[0].encoding.storage == "int16"
+
+    def check(self) -> None:
+        for name, x in self.call.operands.items():
+            self.need(name, x, "int16")
+
+    def setup(self) -> None:
+        self.align(14)
 
     def run(self, xp: Maths, operands: Operands) -> Arrays:
         return self.call.apply(self.op.kernel, xp, operands)

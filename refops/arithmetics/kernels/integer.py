@@ -8,7 +8,7 @@ import numpy as np
 from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.kernel import Kernel, Operands
 from refops.arrays.adapter import Array, Arrays
-from refops.errors import RefopsError, expect
+from refops.errors import RefopsError, expect, refusal
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Call
 from refops.storage import Encoding, TensorInfo, codec
@@ -123,7 +123,7 @@ def has_float_activations(call: Call) -> bool:
 def refuse_unless_clamp(call: Call, arithmetic: Arithmetic) -> None:
     activation: Any = call.activation
     if activation and not activation.bounds:
-        raise no_kernel(f"the fused activation {activation.function}", arithmetic)
+        raise refusal("the fused activation", activation.function, f"a ReLU or none, in {arithmetic.name!r} arithmetic")
 
 
 def no_kernel(what: str, arithmetic: Arithmetic) -> RefopsError:

@@ -120,19 +120,33 @@ class Product(IntegerKernel):
 class TFLiteProduct(Product):
     """A product of the types that TFLite's kernels have."""
 
+    mixed: tuple[tuple[str, str, str], ...] = ()
+    """More types that it takes, with one scale or one for each channel: those of x, the weights and the output."""
+
     def check(self) -> None:
         _, weights, *bias = self.call.inputs
+        if (self.x.storage, weights.encoding.storage, self.to.storage) not in self.mixed:
+            self._check_usual_types()
+        self._check_offsets()
+        for b in bias:
+            self.expect(b.encoding.storage in self._bias_types(), "bias", b.encoding, " or ".join(self._bias_types()))
+        super().check()
+
+    def _check_usual_types(self) -> None:
         if isinstance(self.op, ops.BatchMatMul):
             self.check_types(self.call.operands)
         else:
             self.check_types({})
             kind = "uint8" if self.x.storage == "uint8" else "int8"
-            self.need("weights", weights, kind, axis=channel_axis(self.call))
-            if kind == "int8" and not isinstance(self.op, ops.FullyConnected):
-                self.expect(not weights.encoding.has_offset, "the offset of weights", weights.encoding.offset, 0)
-        for b in bias:
-            self.expect(b.encoding.storage in self._bias_types(), "bias", b.encoding, " or ".join(self._bias_types()))
-        super().check()
+            self.need("weights", self.call.inputs[1], kind, axis=channel_axis(self.call))
+
+    def _check_offsets(self) -> None:
+        """Those that the runtimes would ignore."""
+        weights, is_convolution = self.call.inputs[1].encoding, hasattr(self.op, "stride")
+        if weights.axis is not None or (is_convolution and weights.storage == "int8"):
+            self.expect(not weights.has_offset, "the offset of weights", weights.offset, 0)
+        if is_convolution and self.x.storage == "int16":
+            self.expect(not (self.x.offset or self.to.offset), "an offset of int16", self.x.offset or self.to.offset, 0)
 
     def _bias_types(self) -> list[str]:
         if self.x.storage != "int16":

@@ -143,7 +143,7 @@ class Bilinear(spatial.Bilinear):
         x = xp.cast(x, "float32")
         first, *rest = (
             xp.mul(pixels(xp, pixels(xp, x, rows, 1), columns, 2), xp.constant(down * across))
-            for rows, down in self.neighbours(x, 1)
-            for columns, across in self.neighbours(x, 2)
+            for rows, down in spatial.neighbours(self.op, x, 1)
+            for columns, across in spatial.neighbours(self.op, x, 2)
         )
         return xp.plus(sum(rest, first), 0.5)

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from refops import ops
+from refops.arithmetics import wide
 from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.fixed_point import Fixed, multiplier_and_shift, round_shift, scale_by
 from refops.arithmetics.kernel import Operands
 from refops.arithmetics.kernels.integer import EIGHT_BITS, IntegerKernel
-from refops.arrays.adapter import Array, Arrays
+from refops.arithmetics.rescale import Rescale
+from refops.arrays.adapter import Array, Arrays, index
 from refops.ops.core.layout import channels_last
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Call
@@ -37,6 +39,29 @@ class MeanOrSum(IntegerKernel):
     def compute(self, xp: Maths, x: Array) -> Array:
         multiplier, shift = xp.constant(self.multiplier, "int32"), xp.constant(self.shift, "int32")
         return scale_by(xp, self.op.sum(xp, x), multiplier, shift)
+
+
+class Prod(IntegerKernel):
+    """Each of the n factors brings an nth root of the rescaling with it, so that the running product stays small."""
+
+    variants, types = ("prod",), ("int8", "int16")
+
+    def setup(self) -> None:
+        shape = self.call.inputs[0].shape
+        self.count = self.op.count(shape)
+        self.expect(self.count, "the shape of x", shape, "no empty axis in axis")
+        self.scaled = Rescale(rounding="reduced").by(np.asarray(self.x.scale / self.to.scale ** (1 / self.count)))
+
+    def compute(self, xp: Maths, x: Array) -> Array:
+        def times(product: Array, factor: Array) -> Array:
+            return self.scaled(xp, wide.multiply(wide.of(product), wide.of(factor)))
+
+        axes = self.op.axes(x.shape)
+        factors, axis = (xp.gather_axes(x, axes), axes[0]) if axes else (x[None], 0)
+        product = index(factors, axis, 0)
+        if self.count > 1:
+            product = xp.fold(times, product, (index(factors, axis, slice(1, None)),), axis)
+        return xp.reshape(self.scaled(xp, [product]), self.op.reduced(x.shape))
 
 
 class L2Normalization(IntegerKernel):
@@ -87,7 +112,7 @@ class Bilinear(OnCodes):
 
     def compute(self, xp: Maths, x: Array) -> Array:
         if self.x.storage == "uint8":
-            return self._in_float(xp, xp.cast(x, "float32"))
+            return xp.plus(blend_four(self.op, xp, xp.cast(x, "float32")), 0.5)
         # Weights of ten bits on each axis. The sum needs 36 bits, so the first blend is split in two.
         across = self._blend(xp, x, 2)
         high, low = self._blend(xp, across >> 10, 1), self._blend(xp, across & 1023, 1)
@@ -101,20 +126,23 @@ class Bilinear(OnCodes):
         weight = xp.constant((places & 1023).reshape(-1, *[1] * (3 - axis)), "int32")
         return pixels(xp, x, places >> 10, axis) * (1024 - weight) + pixels(xp, x, (places >> 10) + 1, axis) * weight
 
-    def neighbours(self, x: Array, axis: int) -> list[tuple[Array, Array]]:
-        """On the host, the place and the weight of the pixel on either side of each output."""
-        places = self.op.places(x.shape[axis], self.op.size[axis - 1]) - 0.5 * self.op.half_pixel_centers
-        low = np.maximum(np.floor(places), 0)
-        weight = (places - low).reshape(-1, *[1] * (3 - axis))
-        return [(low, 1 - weight), (np.ceil(places), weight)]
 
-    def _in_float(self, xp: Maths, x: Array) -> Array:
-        first, *rest = (
-            xp.mul(xp.mul(pixels(xp, pixels(xp, x, rows, 1), columns, 2), xp.constant(down)), xp.constant(across))
-            for columns, across in self.neighbours(x, 2)
-            for rows, down in self.neighbours(x, 1)
-        )
-        return xp.plus(sum(rest, first), 0.5)
+def neighbours(op: Any, x: Array, axis: int) -> list[tuple[Array, Array]]:
+    """On the host, the place and the weight of the pixel on either side of each output of a resize."""
+    places = op.places(x.shape[axis], op.size[axis - 1]) - 0.5 * op.half_pixel_centers
+    low = np.maximum(np.floor(places), 0)
+    weight = (places - low).reshape(-1, *[1] * (3 - axis))
+    return [(low, 1 - weight), (np.ceil(places), weight)]
+
+
+def blend_four(op: Any, xp: Maths, x: Array) -> Array:
+    """A bilinear resize in float32, as the weighted sum of the pixels at the floor and the ceiling on each axis."""
+    terms = []
+    for columns, across in neighbours(op, x, 2):
+        chosen = pixels(xp, x, columns, 2)
+        for rows, down in neighbours(op, x, 1):
+            terms.append(xp.mul(xp.mul(pixels(xp, chosen, rows, 1), xp.constant(down)), xp.constant(across)))
+    return sum(terms[1:], terms[0])
 
 
 class Move(OnCodes):
@@ -128,11 +156,11 @@ class Move(OnCodes):
 
     def check(self) -> None:
         # These would change values unseen, and the runtimes refuse them.
-        strict = isinstance(self.op, ops.Concat | ops.Stack | ops.Pad | ops.Reduce | ops.ScatterNd)
+        strict = isinstance(self.op, ops.Concat | ops.Stack | ops.Reduce | ops.ScatterNd)
         self.rescales = isinstance(self.op, ops.Concat) and self.to.storage == "uint8"
         for y in self.call.outputs:
             for name, x in self.call.operands.items():
-                fits = x.encoding.is_quantized and y.encoding.is_quantized and x.dtype == y.dtype
+                fits = x.dtype == y.dtype and (x.encoding.is_quantized == y.encoding.is_quantized or not strict)
                 fits &= x.encoding.axis is None and y.encoding.axis is None
                 if strict and not self.rescales:
                     fits = fits and x.encoding.offset == y.encoding.offset

@@ -2,33 +2,83 @@
 
 from refops import ops
 from refops.arithmetics.accumulator import Accumulator
-from refops.arithmetics.kernels import activation, dynamic_range, elementwise, lstm, recurrence
+from refops.arithmetics.arithmetic import Arithmetic
+from refops.arithmetics.kernels import (
+    activation,
+    dynamic_range,
+    elementwise,
+    lookup,
+    lstm,
+    products,
+    recurrence,
+    spatial,
+    unary,
+    unscaled,
+)
 from refops.arithmetics.rescale import Rescale
 from refops.arithmetics.runtimes.tflite import TFLITE, accumulator_of_wide_sums, rescale_of_wide_sums
 from refops.ops.core.operator import Call
+from refops.storage import Encoding
 
 
-def _rescale(call: Call) -> Rescale | None:
+class Dense(products.TFLiteProduct):
+    mixed = (("int16", "int16", "int16"), ("uint8", "uint8", "int16"))
+
+
+class MatMul(products.TFLiteProduct):
+    mixed = (("int8", "int8", "int8"), ("int16", "int8", "int16"))
+
+
+class MatMulOfCodes(products.Product):
+    """From 8 bits to 32 it gives the sums of the codes' products, whatever the scales and offsets."""
+
+    types = ("int8",)
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        return call.inputs[0].encoding.storage == "int8" and call.to.storage == "int32"
+
+    def __init__(self, call: Call, arithmetic: Arithmetic) -> None:
+        units = {"int8": Encoding("qsymm_s8", 1), "int32": Encoding("int32", 1)}
+        super().__init__(unscaled.recoded(call, lambda encoding: units.get(encoding.storage, encoding)), arithmetic)
+
+
+def _has_short_weights(call: Call) -> bool:
+    return call.inputs[1].encoding.storage == "int16"
+
+
+def rescale_of(call: Call) -> Rescale | None:
+    if _has_short_weights(call):
+        return Rescale(rounding="reduced")
     return Rescale(rounding="float64") if isinstance(call.op, ops.FullyConnected) else rescale_of_wide_sums(call)
 
 
 def _accumulator(call: Call) -> Accumulator | None:
-    is_short_dense = isinstance(call.op, ops.FullyConnected) and call.inputs[0].encoding.storage == "int16"
-    return Accumulator(64) if is_short_dense else accumulator_of_wide_sums(call)
+    return Accumulator(64) if _has_short_weights(call) else accumulator_of_wide_sums(call)
 
 
 LITERT = TFLITE.replace(
     name="litert",
-    rescale=Rescale(rounding="twice", exceptions=_rescale),
+    rescale=Rescale(rounding="twice", exceptions=rescale_of),
     accumulator=Accumulator(32, exceptions=_accumulator),
     kernels={
-        ops.Activation: activation.FloatSigmoid,
-        ops.BatchMatMul: dynamic_range.DynamicProduct,
+        ops.Activation: (activation.FloatSigmoid, lookup.Elu, lookup.Gelu, unary.Sqrt),
+        ops.BatchMatMul: (dynamic_range.DynamicProduct, MatMulOfCodes, MatMul),
+        ops.Cast: unscaled.CastOfNanToHighest,
+        ops.Comparison: (elementwise.CompareAligned, elementwise.CompareAnyScales),
         ops.Convolution2d: dynamic_range.DynamicConvolution,
         ops.DepthwiseConvolution2d: dynamic_range.DynamicProduct,
-        ops.ElementwiseBinary: (elementwise.ShiftAndAdd, elementwise.ByteSquaredDifference),
-        ops.FullyConnected: dynamic_range.DynamicProduct,
+        ops.ElementwiseBinary: (
+            elementwise.ShiftAndAdd,
+            elementwise.MultiplyFractions,
+            elementwise.Divide,
+            elementwise.ByteSquaredDifference,
+            unscaled.BareCodes,
+        ),
+        ops.ElementwiseUnary: (lookup.Exp, lookup.Log, unary.Sqrt, unary.InterpolatedRsqrt, unscaled.BareCodes),
+        ops.FullyConnected: (dynamic_range.DynamicProduct, Dense),
         ops.Lstm: dynamic_range.DynamicLstm,
+        ops.Reduce: spatial.Prod,
         ops.SequenceRnn: recurrence.DynamicRnn,
         ops.Svdf: recurrence.DynamicSvdf,
         ops.TransposeConvolution2d: dynamic_range.DynamicConvolution,

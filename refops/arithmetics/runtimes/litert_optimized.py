@@ -20,7 +20,8 @@ def _is_optimized(call: Call) -> bool:
     if any(encoding.has_offset or encoding.storage == "int64" for encoding in call.encodings):
         return False
     if isinstance(op, ops.FullyConnected):
-        return call.inputs[1].encoding.storage == "int8"
+        asks_for_wide_sums = call.irregular and "bias" not in call.names
+        return call.inputs[1].encoding.storage == "int8" and not asks_for_wide_sums
     return not products.has_wide_sums(call)
 
 

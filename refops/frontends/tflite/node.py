@@ -90,9 +90,10 @@ class Node:
         """An integer bias with no scale of its own, or one of zero, has the input's times the weights'."""
         self.irregular |= not isinstance(weights, Constant)
         if not self.has(slot):
-            sums = _INDEX_TYPES.get(self.options.get("QuantizedBiasType", 0))
-            if sums and x.encoding.storage == "int16":
+            sums = _INDEX_TYPES.get(self.options.get("QuantizedBiasType", 0)) if x.encoding.storage == "int16" else None
+            if sums == "int32":
                 return self.constant("bias", np.zeros(weights.shape[:1], sums))  # its type is that of the sums
+            self.irregular |= sums == "int64"
             return None
         bias = self.input(slot, scaled=True)
         quantized = x.encoding.is_quantized and weights.encoding.is_quantized

@@ -178,8 +178,8 @@ def test_a_missing_file(tmp_path):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (one_layer("COS", [random((2,), S8)], [], S8), r"ElementwiseUnary\(cos\) has no integer kernel"),
-        (one_layer("ADD", [random((2,), S8)] * 2, [], S8, fusedActivationFunction=4), "fused activation tanh"),
+        (one_layer("SIN", [random((2,), S8)], [], S8), r"ElementwiseUnary\(sin\) has no integer kernel"),
+        (one_layer("ADD", [random((2,), S8)] * 2, [], S8, fusedActivationFunction=4), "fused activation is tanh"),
         (one_layer("SOFTMAX", [random((2,), S8)], [], S8, beta=1.0), "the output is"),
     ],
 )

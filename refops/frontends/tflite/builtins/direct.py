@@ -103,7 +103,7 @@ def _dequantize(node: Node) -> None:
 
 @builtin("SQUARE")
 def _square(node: Node) -> None:
-    node.emit(ops.ElementwiseBinary(operation="mul"), node.input(0), node.input(0))
+    node.emit(ops.Activation(function="square"), node.input(0))
 
 
 _REDUCTIONS: dict[str, Any] = {"SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_PROD": "prod"}

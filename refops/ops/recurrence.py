@@ -4,13 +4,17 @@ from collections.abc import Callable
 
 from refops.arrays.adapter import Array, Arrays, Shape
 from refops.errors import expect
-from refops.ops.activation import Activation
+from refops.ops.activation import Activation, sigmoid
 from refops.ops.core.fields import Positive
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Batch, Call, Operator
 from refops.storage import TensorInfo
 
-__all__ = ["SequenceRnn", "Svdf"]
+__all__ = ["SequenceGru", "SequenceRnn", "Svdf"]
+
+
+def _inputs_first(op: Operator, xp: Maths, name: str, operand: Array) -> Array:
+    return operand.mT if name in ("weights", "recurrent_weights") else operand
 
 
 class _Stateful(Operator):
@@ -20,8 +24,7 @@ class _Stateful(Operator):
     def activate(self, xp: Maths, y: Array) -> Array:
         return self.activation.kernel(xp, y) if self.activation else y
 
-    def arrange(self, xp: Maths, name: str, operand: Array) -> Array:
-        return operand.mT if name in ("weights", "recurrent_weights") else operand
+    arrange = _inputs_first
 
 
 def _expect_shapes(**pairs: tuple[TensorInfo | None, Shape]) -> None:
@@ -129,3 +132,65 @@ class Svdf(_Stateful):
         responses = xp.dot(memory, time_weights[None, ...], 2)
         y = xp.total(xp.reshape(responses, (batch, filters // self.rank, self.rank)), [2])
         return xp.reshape(memory, state.shape), y if bias is None else y + bias
+
+
+class SequenceGru(Operator):
+    """state' = (1 − z)·n + z·state for each step of x, which is (time, batch, inputs).
+
+    The weights are (3·units, inputs) and (3·units, units), and each has a bias. Their thirds give the sums of the
+    update gate z and the reset gate r, which are sigmoids, and of n, which is a tanh. In n, r multiplies the state;
+    or with `linear_before_reset` the state's sum, with its bias.
+    """
+
+    results = "state, output sequence"
+    linear_before_reset: bool = False
+
+    def infer_shape(
+        self,
+        x: TensorInfo,
+        state: TensorInfo,
+        weights: TensorInfo,
+        recurrent_weights: TensorInfo,
+        bias: TensorInfo,
+        recurrent_bias: TensorInfo,
+    ) -> list[Shape]:
+        expect(x.ndim == 3 and all(x.shape), "the shape of x", x.shape, "time, batch and inputs, none empty")
+        units = bias.size // 3
+        _expect_shapes(
+            state=(state, (x.shape[1], units)),
+            weights=(weights, (3 * units, x.shape[2])),
+            recurrent_weights=(recurrent_weights, (3 * units, units)),
+            bias=(bias, (3 * units,)),
+            recurrent_bias=(recurrent_bias, (3 * units,)),
+        )
+        return [state.shape, (*x.shape[:2], units)]
+
+    arrange = _inputs_first
+
+    def kernel(
+        self,
+        xp: Maths,
+        x: Array,
+        state: Array,
+        weights: Array,
+        recurrent_weights: Array,
+        bias: Array,
+        recurrent_bias: Array,
+    ) -> Arrays:
+        units = state.shape[1]
+        gates, new = slice(2 * units), slice(2 * units, None)
+
+        def from_state(h: Array, part: slice) -> Array:
+            return xp.matmul(h, recurrent_weights[:, part], recurrent_bias[part])
+
+        def step(carry: Arrays, from_input: Array) -> tuple[Arrays, Arrays]:
+            (h,) = carry
+            opened = sigmoid(xp, from_input[:, gates] + from_state(h, gates))
+            update, reset = opened[:, :units], opened[:, units:]
+            kept = xp.mul(reset, from_state(h, new)) if self.linear_before_reset else from_state(xp.mul(reset, h), new)
+            h = xp.mul(1 - update, xp.tanh(from_input[:, new] + kept)) + xp.mul(update, h)
+            return (h,), (h,)
+
+        sums = xp.matmul(xp.reshape(x, (-1, x.shape[2])), weights, bias)
+        (state,), (sequence,) = xp.scan(step, (state,), xp.reshape(sums, (*x.shape[:2], 3 * units)))
+        return state, sequence

@@ -9,6 +9,8 @@ from refops.files.arithmetics import read_arithmetic, write_arithmetic
 from refops.files.comparing import compare, identify
 from refops.files.exporting import export
 from refops.files.parameters import layer_parameters
+from refops.frontends.loading import load
+from refops.frontends.onnx import load_onnx
 from refops.frontends.tflite import load_tflite, save_tflite
 from refops.network import Composite, If, Network, NetworkBuilder, Runner, Stream, While
 from refops.network.handle import TensorHandle
@@ -43,6 +45,8 @@ __all__ = [
     "fake_quantize",
     "identify",
     "layer_parameters",
+    "load",
+    "load_onnx",
     "load_tflite",
     "ops",
     "quantization_error",

@@ -19,7 +19,7 @@ from refops.files import arithmetics, dumps, samples
 from refops.files.samples import Samples
 from refops.frontends.limits import MAX_NESTING, MAX_TENSOR_ELEMENTS
 from refops.frontends.listing import Listing
-from refops.frontends.tflite.loader import list_tflite
+from refops.frontends.loading import list_model
 from refops.network.control import MAX_ITERATIONS
 
 State = Annotated[
@@ -34,7 +34,7 @@ Html = Annotated[Path | None, typer.Option(help="Also write the report as one pa
 class Model:
     """A model's file, and how to load it."""
 
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.")]
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file.")]
     signature: Annotated[str | None, typer.Option(metavar="NAME", help="Of a model that has several.")] = None
     input_shape: Annotated[list[str] | None, typer.Option(metavar="NAME=4,96,96,3", help="Reshape an input.")] = None
     expose_state: Annotated[bool, typer.Option("--expose-state", help="Make state further inputs and outputs.")] = False
@@ -56,7 +56,7 @@ class Model:
             sizes = shape.replace("x", ",").split(",")
             expect(name and all(n.strip().isdecimal() for n in sizes), "--input-shape", repr(entry), "NAME=4,96,96,3")
             shapes[name] = [int(n) for n in sizes]
-        return list_tflite(
+        return list_model(
             self.model,
             signature=self.signature,
             input_shapes=shapes,

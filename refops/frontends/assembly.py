@@ -54,9 +54,9 @@ Value: TypeAlias = NamedTensor | Constant
 
 
 class Assembly:
-    """One graph of a file. `indices` has the name of each of its tensors, with its number."""
+    """One graph of a file. `indices` has the name of each of its tensors, with any number that it has."""
 
-    def __init__(self, indices: Mapping[str, int], limits: Limits, listing: Listing) -> None:
+    def __init__(self, indices: Mapping[str, int | None], limits: Limits, listing: Listing) -> None:
         self.builder = NetworkBuilder(indices)
         self.limits = limits
         self.listing = listing
@@ -166,8 +166,8 @@ class Assembly:
                 self._foreseen.update(zip(names, evaluate(), strict=True))
         return results if isinstance(results, tuple) else [results]
 
-    def build(self, outputs: Sequence[Value]) -> Network:
-        return self.builder.build([self.tensor(y) for y in outputs])
+    def build(self, outputs: Sequence[Value], arithmetic: str = "armnn") -> Network:
+        return self.builder.build([self.tensor(y) for y in outputs], arithmetic=arithmetic)
 
     def _free(self, name: str) -> str:
         return self.fresh(name) if name in self.builder else name

@@ -26,7 +26,7 @@ class NetworkBuilder:
     `indices` gives tensors, by name, the numbers that a model's file knows them by.
     """
 
-    def __init__(self, indices: Mapping[str, int] | None = None) -> None:
+    def __init__(self, indices: Mapping[str, int | None] | None = None) -> None:
         self._indices = indices or {}
         self._inputs: list[NamedTensor] = []
         self._layers: dict[str, Layer] = {}

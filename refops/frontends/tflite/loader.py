@@ -9,7 +9,7 @@ from refops.arrays.adapter import Shape
 from refops.errors import blame, expect
 from refops.frontends.limits import MAX_NESTING, MAX_TENSOR_ELEMENTS, Limits
 from refops.frontends.listing import Entry, Listing
-from refops.frontends.source import content_of
+from refops.frontends.source import Source
 from refops.frontends.tflite import builtins  # noqa: F401
 from refops.frontends.tflite.calls import Calls
 from refops.frontends.tflite.conversion import convert, initialize
@@ -70,7 +70,7 @@ def load_tflite(
 
 
 def list_tflite(
-    model: PathLike | bytes,
+    model: PathLike | bytes | Source,
     *,
     signature: str | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
@@ -85,7 +85,8 @@ def list_tflite(
 
     for name, given in ("input_shapes", input_shapes), ("custom_operators", custom_operators):
         expect(isinstance(given, Mapping | None), name, repr(given), "a dict, by name")
-    place, content = content_of(model)
+    source = Source.of(model)
+    place, content = source.name, source.content
     limits = Limits(max_tensor_elements, len(content), max_iterations, max_nesting)
     with blame(place), np.errstate(all="ignore"):
         file = reader.read(content)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.armnn import ArmNN
 from tests.support.download import HOW_TO_GET_THEM, models_folder
 
-NAMES = ("models", "depth", "features", "workloads", "operators", "interfaces", "pipelines", "encodings")
+NAMES = ("models", "depth", "features", "workloads", "operators", "interfaces", "pipelines", "encodings", "onnx")
 NEED_MODELS = ("models", "features", "interfaces", "pipelines")
 
 

@@ -188,6 +188,8 @@ class While(ControlFlow):
     def _counted(self, xp: Maths, run: Run, x: Arrays, count: int) -> tuple[Arrays, Array]:
         def step(carry: Arrays, _: Array) -> tuple[Arrays, Arrays]:
             earlier, *x = carry
+            if xp.adapter.is_known(earlier) and earlier[0] != 0:  # the results are refused anyway
+                return carry, ()
             results, fault = run("body", x)
             return (earliest(xp, earlier, fault), *results), ()
 

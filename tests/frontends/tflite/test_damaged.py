@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -51,3 +52,10 @@ def test_damaged_copies(content, arithmetic, seed):
     rng = np.random.default_rng(seed)
     for _ in range(10):
         load_and_run(damaged(content, rng), arithmetic)
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+def test_a_real_lstm_with_a_damaged_byte(models, arithmetic):
+    content = bytearray((models / "trained_lstm_int8.tflite").read_bytes())
+    content[12986] = 12
+    load_and_run(bytes(content), arithmetic)

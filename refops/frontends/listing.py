@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from refops import text
 from refops.errors import RefopsError
@@ -47,6 +48,8 @@ class Listing:
     """What to call it in a refusal."""
     entries: list[Entry] = field(default_factory=list)
     signatures: tuple[Signature, ...] = ()
+    external_files: tuple[Path, ...] = ()
+    """Those that hold its weights, besides its own."""
     network: Network | None = None
     """The layers that loaded. The outputs of refused operators are further inputs of it."""
 

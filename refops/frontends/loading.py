@@ -36,5 +36,5 @@ def list_model(model: PathLike | bytes, **options: Any) -> Listing:
     own, others = (inspect.signature(function).parameters for function in (list_onnx, list_tflite))
     for name in options.keys() & others.keys() - own.keys():
         if options.pop(name) != others[name].default:
-            raise RefopsError(f"{source.name}: {name} is for .tflite models, and this is an ONNX model")
+            raise RefopsError(f"{source.name}: {name}= is for .tflite models, and this is an ONNX model")
     return list_onnx(source, **options)

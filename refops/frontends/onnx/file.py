@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from refops.arrays.adapter import Array, Shape
@@ -86,3 +87,4 @@ class FileModel:
     """That of the standard operators: 13 or later, unless it has none."""
     size: int
     """Its bytes, with those of its external data."""
+    external_files: tuple[Path, ...] = ()

@@ -52,6 +52,7 @@ def list_onnx(
     listing = Listing(source.name)
     with blame(source.name), np.errstate(all="ignore"):
         file = _read(source.content, source.path and source.path.parent)
+        listing.external_files = file.external_files
         limits = Limits(max_tensor_elements, file.size, max_nesting=max_nesting)
         assembly = Assembly(dict.fromkeys(file.graph.names()), limits, listing)
         scope = Scope(file.graph, file.opset, assembly)
@@ -62,6 +63,8 @@ def list_onnx(
         for name in file.graph.outputs:
             with assembly.converting(Entry("output", name)):
                 outputs.append(assembly.tensor(scope.value(name)))
+        if not outputs:  # the listing still has the layers that loaded, for `inspect` to judge
+            outputs = [x for x in scope.values.values() if isinstance(x, NamedTensor)]
         if outputs:
             listing.network = assembly.build(outputs, arithmetic="onnxruntime")
     return listing

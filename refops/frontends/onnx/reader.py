@@ -38,7 +38,8 @@ def read(content: bytes, folder: Path | None) -> FileModel:
         model, opset = _upgraded(model, opset), OLDEST_OPSET
     reader = _Reader(folder)
     graph = reader.graph(model.graph)
-    return FileModel(graph, opset or newest, len(content) + sum(reader.external_sizes.values()))
+    sizes = reader.external_sizes
+    return FileModel(graph, opset or newest, len(content) + sum(sizes.values()), tuple(sizes))
 
 
 @contextlib.contextmanager

@@ -28,7 +28,7 @@ def compare(
 ) -> None:
     """Find the first layer where a device's dump goes wrong. Exits with 1 if one does."""
     outputs.check_targets([html], None, [model.model, *inputs.paths, dump.actual, arithmetic.path, dump.names])
-    network = model.load()
+    network = model.load(html)
     samples = inputs.read(network, dump.actual)
     report = refops.compare(
         network,
@@ -56,7 +56,7 @@ def identify(
 ) -> None:
     """Search for the arithmetic that reproduces a device's dump. Exits with 1 if none does."""
     outputs.check_targets([output], None, [model.model, *inputs.paths, dump.actual, dump.names])
-    network = model.load()
+    network = model.load(output)
     samples = inputs.read(network, dump.actual)
     found = refops.identify(network, samples.as_given, dump.actual, state=state, **dump.matching)
     if output and found.arithmetic:
@@ -83,10 +83,10 @@ def noise(
     """Rank a quantized model's layers by the noise that each adds."""
     file = Path(against) if against and not arithmetics.is_name(against) else None
     outputs.check_targets([html], None, [model.model, file, *inputs.paths, arithmetic.path])
-    network = model.load()
+    network = model.load(html)
     reference: refops.Network | refops.Arithmetic | None
     if file and file.suffix.lower() != ".toml":
-        reference = dataclasses.replace(model, model=file).load()
+        reference = dataclasses.replace(model, model=file).load(html)
     else:
         reference = Arithmetic(against).find()
     samples = inputs.read(network)

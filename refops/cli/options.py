@@ -15,7 +15,7 @@ import refops
 from refops import text
 from refops.arithmetics import ARITHMETICS
 from refops.errors import RefopsError, expect, refusal
-from refops.files import arithmetics, dumps, samples
+from refops.files import arithmetics, dumps, outputs, samples
 from refops.files.samples import Samples
 from refops.frontends.limits import MAX_NESTING, MAX_TENSOR_ELEMENTS
 from refops.frontends.listing import Listing
@@ -42,8 +42,10 @@ class Model:
     max_iterations: Annotated[int, typer.Option(help="Refuse a loop that takes more.")] = MAX_ITERATIONS
     max_nesting: Annotated[int, typer.Option(help="Refuse subgraphs that are nested deeper.")] = MAX_NESTING
 
-    def load(self) -> refops.Network:
+    def load(self, *targets: Path | None) -> refops.Network:
+        """The files that the command will write must be none that the model turns out to need."""
         listing = self.listing()
+        outputs.check_targets(targets, None, listing.external_files)
         if self.signature is None and len(listing.signatures) > 1:
             names = text.listed([signature.name for signature in listing.signatures], 20)
             raise RefopsError(f"{self.model} has the signatures {names}: choose one with --signature")

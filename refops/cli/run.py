@@ -42,7 +42,7 @@ def run(
     wanted = output or raw or top or labels or profile or chrome_trace
     expect(wanted, "the output", "missing", "-o OUT.npz, --raw FOLDER or --top N")
     outputs.check_targets([output, chrome_trace], raw, [model.model, *inputs.paths, arithmetic.path, labels])
-    network = model.load()
+    network = model.load(output, chrome_trace)
     classes = Classes(network, top or 5, labels) if top or labels else None
     samples = inputs.read(network)
     if all_tensors:

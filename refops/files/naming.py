@@ -42,19 +42,26 @@ def file_stems(network: Network) -> dict[str, str]:
 
 
 def archive_keys(network: Network) -> dict[str, str]:
-    """For each tensor, its key in an .npz. A zip entry's name is short, ends at a NUL, and is a path when unpacked."""
+    """For each tensor, its own key in an .npz: its name, where that is safe."""
     keys, taken = {}, set(network.tensors)
     for position, (name, x) in enumerate(network.tensors.items()):
         key = name
-        is_path = {"", ".."} & set(name.split("/")) or "\\" in name
         shadows = name.endswith(".npy") and name.removesuffix(".npy") in network.tensors  # in numpy.load
-        if len(name) >= 10_000 or not name.isprintable() or is_path or shadows:
-            key = f"unnamed_{position}" if x.index is None else str(x.index)
+        if shadows or not _is_safe_key(name):
+            if x.index is not None:
+                key = str(x.index)
+            else:  # PyTorch's exporter starts names with a slash
+                key = name.lstrip("/") if _is_safe_key(name.lstrip("/")) else f"unnamed_{position}"
             while key in taken:
                 key = f"tensor_{key}"
             taken.add(key)
         keys[name] = key
     return keys
+
+
+def _is_safe_key(name: str) -> bool:
+    """A zip entry's name is short, ends at a NUL, and is a path to whatever unpacks it."""
+    return len(name) < 10_000 and name.isprintable() and "\\" not in name and not {"", ".."} & set(name.split("/"))
 
 
 def _tail(name: str) -> str:
@@ -144,6 +151,8 @@ class Names:
             found.append(self._indices[int(index[1])])
         if found:
             return found
+        if f"/{key}" in self.network.tensors:  # no path within a folder or an archive starts with a slash
+            return [self.network.tensors[f"/{key}"]]
         if key in self._in_files:
             return self._in_files[key]
         if layer := _LAYER.fullmatch(key):

@@ -97,13 +97,16 @@ class DynamicProduct(Hybrid):
 
     def check(self) -> None:
         self.need_weights(self.call.names[1], channel_axis(self.call))
-        if "bias" in self.call.names:
-            self.expect(self.call.data["bias"] == FLOAT32, "bias", "float32")
+        self.check_bias()
         if not isinstance(self.op, ops.FullyConnected):
             refuse_unless_clamp(self.call, self.arithmetic)
         if isinstance(self.op, ops.BatchMatMul):
             is_plain = not (self.op.adjoint_x or self.op.adjoint_y or self.op.channels_last)
             self.expect(is_plain, "y", "plain matrices in the last two axes")
+
+    def check_bias(self) -> None:
+        if "bias" in self.call.names:
+            self.expect(self.call.data["bias"] == FLOAT32, "bias", "float32")
 
     def setup(self) -> None:
         self.weights = self.call.inputs[1].encoding
@@ -123,8 +126,15 @@ class DynamicProduct(Hybrid):
         if isinstance(self.op, ops.FullyConnected):
             x = xp.reshape(x, (x.shape[0], -1))
         steps, scale = self.quantize(xp, x, [-1] if isinstance(self.op, ops.BatchMatMul) else range(1, x.ndim))
-        y = self.rescale(xp, exact_sums(xp, self.op.kernel, steps, weights, terms(self.call)), scale)
-        return (y + self.by_channel(xp, operands["bias"]) if "bias" in operands else y,)
+        bias = self.by_channel(xp, operands["bias"]) if "bias" in operands else None
+        return (self.finish(xp, self.sums(xp, steps, weights), scale, bias),)
+
+    def sums(self, xp: Maths, steps: Array, weights: Array) -> Array:
+        return exact_sums(xp, self.op.kernel, steps, weights, terms(self.call))
+
+    def finish(self, xp: Maths, sums: Array, scale: Array, bias: Array | None) -> Array:
+        y = self.rescale(xp, sums, scale)
+        return y if bias is None else y + bias
 
     def quantize(self, xp: Maths, x: Array, axes: Sequence[int]) -> Quantized:
         return (asymmetric if self.is_asymmetric else symmetric)(xp, x, axes)

@@ -2,6 +2,7 @@
 
 from refops import ops
 from refops.arithmetics.kernels import in_float32, one_shift
+from refops.arithmetics.kernels.packed_dynamic_range import BlockDynamicProduct, PackedDynamicProduct
 from refops.arithmetics.rescale import Rescale
 from refops.arithmetics.runtimes.litert_optimized import OPTIMIZED, optimized_rescale
 from refops.ops.core.operator import Call
@@ -11,21 +12,23 @@ def _rescale(call: Call) -> Rescale | None:
     return None if in_float32.can_pack(call) else optimized_rescale(call)
 
 
+_PRODUCTS = (in_float32.PackedProduct, PackedDynamicProduct)
+
 XNNPACK = OPTIMIZED.replace(
     name="xnnpack",
     rescale=Rescale(rounding="float32", precision="float32", exceptions=_rescale),
     kernels={
         ops.Activation: (in_float32.Function, one_shift.LeakyRelu),
-        ops.BatchMatMul: in_float32.PackedProduct,
-        ops.Convolution2d: in_float32.PackedProduct,
+        ops.BatchMatMul: _PRODUCTS,
+        ops.Convolution2d: _PRODUCTS,
         ops.DepthwiseConvolution2d: in_float32.PackedProduct,
         ops.ElementwiseBinary: (one_shift.AddOrSubtract, in_float32.Square, in_float32.Multiply),
-        ops.FullyConnected: in_float32.PackedProduct,
+        ops.FullyConnected: (BlockDynamicProduct, *_PRODUCTS),
         ops.Mean: in_float32.MeanOrSum,
         ops.Pooling2d: in_float32.ClampedMaxPool,
         ops.Quantize: (in_float32.Quantize, one_shift.Requantize),
         ops.Reduce: in_float32.MeanOrSum,
         ops.Resize: one_shift.Bilinear,
-        ops.TransposeConvolution2d: in_float32.PackedProduct,
+        ops.TransposeConvolution2d: _PRODUCTS,
     },
 )

@@ -8,9 +8,7 @@ from tests.support.cases import assert_agree, recorded_models
 from tests.support.earlier import RUNTIME_OF
 
 # Each must fail, so a line goes when its case passes.
-NOT_YET = [
-    "keras/mobilenetv3_se__dynamic xnnpack",
-]
+NOT_YET = []
 
 MODELS = recorded_models("equal", "keras", "earlier-releases", "equal-or-refused", "runtime-at-fault")
 

@@ -10,5 +10,8 @@ def _release(request):
     return Release(request.param, request.getfixturevalue("earlier_runtimes") if request.param in RUNTIME_OF else None)
 
 
-release = pytest.fixture(_release, scope="session", params=["litert", "tflite-micro", *RUNTIME_OF], name="release")
+release = pytest.fixture(
+    _release, scope="session", params=["litert", "tflite-micro", "xnnpack", *RUNTIME_OF], name="release"
+)
 litert = pytest.fixture(_release, scope="session", params=["litert", "litert-2.3"], name="litert")
+xnnpack = pytest.fixture(_release, scope="session", params=["xnnpack"], name="xnnpack")

@@ -85,13 +85,15 @@ def can_pack(call: Call) -> bool:
 
 
 def has_packable_weights(call: Call) -> bool:
-    """Whether they and the bias are constants, and a dense layer's rows are whole bytes."""
+    """They and the bias must be constants. Only a dense layer takes fewer bits, in rows of whole bytes."""
     op, weights = call.op, call.inputs[1]
     if call.irregular or call.computed - {"x"}:
         return False
-    if isinstance(op, ops.FullyConnected):
-        return weights.shape[1 if op.transpose_weights else 0] * weights.encoding.format.bits % 8 == 0
-    return weights.encoding.format.bits == 8
+    bits = weights.encoding.format.bits
+    if not isinstance(op, ops.FullyConnected):
+        return bits == 8
+    outputs, inputs = weights.shape if op.transpose_weights else weights.shape[::-1]
+    return inputs * bits % 8 == 0 and (bits > 2 or np.size(weights.encoding.scale) == outputs)
 
 
 class PackedProduct(RoundsToEven, TFLiteProduct):

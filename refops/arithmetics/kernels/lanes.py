@@ -6,6 +6,7 @@ LiteRT's optimized kernels are like this, so a result depends on its position.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.fixed_point import Multiplier, high_multiply
 from refops.arithmetics.kernel import Operands
 from refops.arithmetics.kernels import elementwise
+from refops.arithmetics.kernels.dynamic_range import DynamicProduct
 from refops.arithmetics.kernels.in_float32 import gain, is_in_bytes
 from refops.arithmetics.kernels.integer import EIGHT_BITS, IntegerKernel
 from refops.arithmetics.kernels.products import TFLiteProduct
@@ -207,3 +209,40 @@ class Quantize(_Looping):
             remainder, rest = remainder - xp.mul(steps, part), rest - part
         nearest = round_whole(xp, steps, "half_up")
         return xp.where((nearest - steps == 0.5) & (remainder < 0), nearest - 1, nearest)
+
+
+class ImageMean(_Looping):
+    """Over height and width. The offset is rounded apart from the sum, and the vector loop takes halves up."""
+
+    types = EIGHT_BITS
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        op: Any = call.op
+        x = call.inputs[0]
+        is_image = x.ndim == 4 and x.size > 0 and op.keep_dims and sorted(op.axes(x.shape)) == [1, 2]
+        return is_image and is_in_bytes(call)
+
+    def setup(self) -> None:
+        _, height, width, channels = self.call.inputs[0].shape
+        scale, output_scale = np.float32(self.x.scale), np.float32(self.to.scale)
+        real = scale / (np.float32(height * width) * output_scale)
+        self.vector, self.scalar = Multiplier(real, half_up=True), Multiplier(real)
+        offset = np.clip(self.x.offset * scale / output_scale, -(2.0**30), 2.0**30)
+        self.offset, self.loop = int(offset + np.copysign(0.5, offset)), Loop(channels, 16)
+
+    def read(self, xp: Maths, name: str, data: Array) -> Array:
+        return xp.cast(data, "int32")
+
+    def compute(self, xp: Maths, x: Array) -> Array:
+        total = self.op.sum(xp, x)
+        return self.loop(xp, lambda: self.vector(xp, total), lambda: self.scalar(xp, total)) - self.offset
+
+
+class DynamicDepthwise(DynamicProduct):
+    """The two loops over the channels apply the two scales in opposite orders."""
+
+    def rescale(self, xp: Maths, sums: Array, scale: Array) -> Array:
+        own = self.weight_scales(xp)
+        loop = Loop(self.call.inputs[1].shape[-1], 1 if self.op.channels_first else 4)
+        return loop(xp, lambda: xp.mul(xp.mul(sums, own), scale), lambda: xp.mul(xp.mul(sums, scale), own))

@@ -22,7 +22,17 @@ class PackedDynamicProduct(DynamicProduct):
         is_signed = call.inputs[1].encoding.storage == "int8"
         return super().fits(call, arithmetic) and bool(is_clamped) and is_signed and has_packable_weights(call)
 
+    def is_pointwise(self) -> bool:
+        """Whether it is a convolution that runs as a dense layer, and so has a scale for each pixel."""
+        op = self.op
+        if not isinstance(op, ops.Convolution2d) or op.groups > 1 or op.stride != (1, 1) or np.any(op.padding):
+            return False
+        outputs, taps, inputs = op.split(self.call.inputs[1])
+        return taps == (1, 1) and inputs + outputs > 2
+
     def quantize(self, xp: Maths, x: Array, axes: Sequence[int]) -> Quantized:
+        if self.is_pointwise():
+            axes = [1 if self.op.channels_first else -1]
         low, high = xp.min(x, axis=tuple(axes), keepdims=True), xp.max(x, axis=tuple(axes), keepdims=True)
         low, high = xp.where(low < 0, low, 0.0), xp.where(high > 0, high, 0.0)
         factor = xp.div(255.0, xp.where(low == high, 255.0, high - low))

@@ -41,9 +41,10 @@ OPTIMIZED = LITERT.replace(
     accumulator=Accumulator(32, exceptions=_accumulator),
     kernels={
         ops.Activation: (shortcuts.PowerOfTwoSigmoid, shortcuts.SignedLeakyRelu),
-        ops.DepthwiseConvolution2d: lanes.ScatteredProduct,
+        ops.DepthwiseConvolution2d: (lanes.ScatteredProduct, lanes.DynamicDepthwise),
         ops.ElementwiseBinary: (lanes.Add, lanes.HugeMultiply),
         ops.LogSoftmax: shortcuts.LogSoftmax,
+        ops.Mean: lanes.ImageMean,
         ops.Quantize: (lanes.Quantize, lanes.Requantize),
         ops.Reduce: shortcuts.Sum,
         ops.Resize: (shortcuts.Nearest, shortcuts.Bilinear),

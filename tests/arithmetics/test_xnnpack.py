@@ -219,6 +219,16 @@ def test_reduction_over_computed_axes(xnnpack, kind, data):
     draw.check(model)
 
 
+@pytest.mark.parametrize("kind", ["MAXIMUM", "MINIMUM"])
+def test_nan_passes_a_constant_bound(xnnpack, kind):
+    xnnpack.check(one_layer(kind, [np.float32([np.nan, -np.inf, np.inf, 1])], [np.float32([2])], "float32"))
+
+
+def test_rsqrt_of_zero(xnnpack):
+    model = one_layer("RSQRT", [np.float32([0, -0.0, 1e-40, 1e-37, np.inf, -1, 4])], [], "float32")
+    xnnpack.check(model, lambda got, expected: np.testing.assert_allclose(got[0], expected[0], 1e-6), jax=True)
+
+
 @given(data=st.data())
 def test_dynamic_range_dense(xnnpack, data):
     draw, size = Hybrid(data, xnnpack), data.draw(st.sampled_from([1, 7, 64, 1500]))

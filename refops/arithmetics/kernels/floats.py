@@ -16,7 +16,7 @@ from refops.storage import FLOAT32
 _LARGEST = FLOAT32.format.high
 
 
-class _OnFloats(Unscaled):
+class OnFloats(Unscaled):
     variants: ClassVar[tuple[str | None, ...]] = ()
     """The functions of its operator that it computes, if not all."""
 
@@ -26,7 +26,7 @@ class _OnFloats(Unscaled):
         return is_own and all(encoding.is_float for encoding in call.data.values()) and not call.is_quantized
 
 
-class Clamped(_OnFloats):
+class Clamped(OnFloats):
     """ActivationFunctionWithMinMax. With no activation it still clamps, to the finite floats. NaN passes."""
 
     fuses = True
@@ -42,7 +42,7 @@ class Clamped(_OnFloats):
         return super().write(xp, slot, xp.clip(y, *self.bounds))
 
 
-class MaximumOrMinimum(_OnFloats):
+class MaximumOrMinimum(OnFloats):
     """x if it wins the comparison, else y; so only a NaN in y comes through."""
 
     variants = ("maximum", "minimum")
@@ -52,7 +52,7 @@ class MaximumOrMinimum(_OnFloats):
         return (xp.where(x > y if self.op.operation == "maximum" else x < y, x, y),)
 
 
-class Extreme(_OnFloats):
+class Extreme(OnFloats):
     """A maximum starts at the lowest finite float, a minimum at the highest, and NaN never replaces either."""
 
     variants: ClassVar[tuple[str | None, ...]] = ("max", "min")
@@ -68,7 +68,7 @@ class MaxPool(Extreme, Clamped):
     variants = ("max",)
 
 
-class ArgExtreme(_OnFloats):
+class ArgExtreme(OnFloats):
     """The first index of the largest or smallest value that is not NaN; or 0."""
 
     def compute(self, xp: Maths, operands: Operands) -> Arrays:
@@ -86,7 +86,7 @@ class ArgExtremeFromFirst(ArgExtreme):
         return super().winners(xp, x) | xp.isnan(index(x, self.op.axis, slice(0, 1)))
 
 
-class Bilinear(_OnFloats):
+class Bilinear(OnFloats):
     """At a whole position it reads one pixel twice, so an infinity next to that does not reach it."""
 
     @classmethod

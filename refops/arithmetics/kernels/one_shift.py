@@ -44,6 +44,10 @@ class AddOrSubtract(RoundsToEven):
         offsets = sum(self.call.data[name].offset * multiplier for name, multiplier in self.multipliers.items())
         self.bias = 2 ** (self.shift - 1) - offsets
 
+    def parameters(self) -> dict[str, Any]:
+        own = {"input_factor": self.multipliers["x"], "input2_factor": self.multipliers["y"], "right_shift": self.shift}
+        return own | super().parameters()
+
     def read(self, xp: Maths, name: str, data: Array) -> Array:
         term = xp.cast(data, "int32") * self.multipliers[name]
         return term + self.bias if name == "y" else term  # y is the one that is often a constant
@@ -65,6 +69,9 @@ class Requantize(RoundsToEven):
         self.multiplier = _fixed(real, self.shift)
         if self.shift == 8:  # otherwise 2^15 is held as 2^14, with one place fewer
             self.multiplier = min(self.multiplier, 2**15 - 1)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"input_factor": self.multiplier, "right_shift": self.shift} | super().parameters()
 
     def compute(self, xp: Maths, x: Array) -> Array:
         return _shift_half_up(x * self.multiplier, self.shift)
@@ -101,14 +108,17 @@ class Bilinear(spatial.Bilinear):
 
     def compute(self, xp: Maths, x: Array) -> Array:
         for axis in (2, 1):
-            places = self._places(x.shape[axis], self.op.size[axis - 1])
-            low = np.floor(places)
-            weight = xp.constant(np.rint((places - low) * 2048).reshape(-1, *[1] * (3 - axis)), "int32")
+            low, share = clamped_places(self.op, x, axis)
+            weight = xp.constant(np.rint(share * 2048), "int32")
             x = pixels(xp, x, low, axis) * (2048 - weight) + pixels(xp, x, low + 1, axis) * weight
         return _shift_half_up(x, 22)
 
-    def _places(self, n: int, m: int) -> Array:
-        ends = int(self.op.align_corners and m > 1)
-        ratio = np.float32(n - ends) / np.float32(m - ends)
-        first = ratio / 2 - 0.5 if self.op.half_pixel_centers else 0
-        return np.clip(np.arange(m, dtype=np.float32) * ratio + first, 0, n - 1)
+
+def clamped_places(op: Any, x: Array, axis: int) -> tuple[Array, Array]:
+    """On the host, for each output along an axis of a resize: the pixel before it, and the share of the next."""
+    n, m = x.shape[axis], op.size[axis - 1]
+    ends = int(op.align_corners and m > 1)
+    ratio = np.float32(n - ends) / np.float32(m - ends)
+    first = ratio / 2 - 0.5 if op.half_pixel_centers else 0
+    places = np.clip(np.arange(m, dtype=np.float32) * ratio + first, 0, n - 1)
+    return np.floor(places), (places % 1).reshape(-1, *[1] * (3 - axis))

@@ -47,6 +47,7 @@ class MaximumOrMinimum(floats.MaximumOrMinimum):
     """An operand that is one value along the innermost loop goes second. One constant is a clamp, which NaN passes."""
 
     def setup(self) -> None:
+        super().setup()
         call = self.call
         self.is_clamp = any(x.size == 1 and name not in call.computed for name, x in call.operands.items())
         sizes = zip(*(x.shape[::-1] + (1,) * MOST_AXES for x in call.inputs), strict=False)

@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
-from refops.arrays.adapter import MOST_VIEWS, Array, Arrays, Function, Shape, index
+from refops.arrays.adapter import Array, Arrays, Function, Shape, index
 from refops.arrays.bits import ViewingAdapter
+from refops.arrays.grid import MOST_VIEWS, Grid
 from refops.errors import RefopsError, expect
 from refops.storage import QTensor
 
@@ -33,6 +34,7 @@ class JaxAdapter(ViewingAdapter):
     piece = 2**26  # XLA fuses its own loops, so pieces only bound the memory
     compiles = True
     wide = False
+    byte_product = staticmethod(functools.partial(jnp.matmul, preferred_element_type=jnp.int32))
 
     def dtype(self, name: str) -> Any:
         return jax.dtypes.canonicalize_dtype(getattr(jnp, name))
@@ -169,6 +171,19 @@ class JaxAdapter(ViewingAdapter):
     def scatter(self, x: Array, rows: Array, updates: Array, ufunc: str | None) -> Array:
         method = {None: "set", "maximum": "max", "minimum": "min"}.get(ufunc) or str(ufunc)
         return getattr(x.at[rows], method)(updates)
+
+    def patches(self, x: Array, grid: Grid) -> Array:
+        if grid.taps == 1 or grid.size == x.shape[1:-1] or not 0 < x.size < 2**31:
+            return super().patches(x, grid)
+        # Taps that lie side by side are copied as one run, with an index for each run and not for each element.
+        together, channels = grid.size[-1] if grid.dilation[-1] == 1 else 1, x.shape[-1]
+        starts, offsets = grid.positions(x.shape[1:-1])
+        runs = jnp.asarray(np.int32(starts * channels))[..., None] + np.int32(offsets[::together] * channels)
+        items = jnp.arange(0, x.size, x.size // x.shape[0], jnp.int32)
+        places = self.materialize((items[:, None] + runs.ravel()).reshape(-1, 1))
+        numbers = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
+        copied = lax.gather(jnp.ravel(x), places, numbers, (together * channels,), mode="promise_in_bounds")
+        return self.materialize(copied).reshape(x.shape[0], *grid.outputs, grid.taps, channels)
 
     def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
         return jax.vmap(function)(*xs)

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from refops.arrays import threads
 from refops.arrays.adapter import Array, Arrays, Shape, index
 from refops.arrays.bits import ViewingAdapter
+from refops.arrays.grid import Grid
 
 
 class NumpyAdapter(ViewingAdapter):
@@ -73,6 +75,23 @@ class NumpyAdapter(ViewingAdapter):
         else:
             x[rows] = updates
         return x
+
+    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
+        # einsum reads the taps where they lie. That pays where its inner loop is long.
+        channels, is_dense = x.shape[-1], grid.stride[-1] == 1
+        repeats = grid.outputs[-1] if is_dense else 1
+        if repeats * channels < 64 or math.prod(grid.outputs) == 1:
+            return self.ordered_dot(self.taps(x, grid), y.reshape(grid.taps, *[1] * (x.ndim - 1), channels), 0)
+        x = np.ascontiguousarray(x)
+        item, *axes, element = x.strides
+        strides = [*map(operator.mul, axes, grid.dilation), item, *map(operator.mul, axes, grid.stride)]
+        places = grid.outputs[:-1] if is_dense else grid.outputs
+        shape = (*grid.size, x.shape[0], *places)
+        taps = np.ndarray((*shape, repeats * channels), x.dtype, x, 0, (*strides[: len(shape)], element))
+        rows = y[:, None, :].repeat(repeats, 1).reshape(*grid.size, -1)
+        summed, result = list(range(len(grid.size))), np.empty((x.shape[0], *grid.outputs, channels), x.dtype)
+        np.einsum(taps, [*summed, ..., 9], rows, [*summed, 9], [..., 9], out=result.reshape(taps.shape[len(summed) :]))
+        return result
 
     def each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return threads.each(function, items)

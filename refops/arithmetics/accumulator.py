@@ -33,8 +33,10 @@ class Accumulator:
     def add(self, xp: Maths, *terms: Wide) -> Wide:
         """What it holds of the terms' sum: one int32 array, where that has the bits."""
         if self.overflow == "wrap" and self.bits <= 32:
-            first, *rest = map(wide.to_int32, terms)
-            return [wide.sign_extended(sum(rest, first), self.bits)]
+            total = wide.to_int32(terms[0])
+            for term in terms[1:]:
+                total = total + wide.to_int32(term)
+            return [wide.sign_extended(total, self.bits)]
         exact = wide.add(*terms, wide.of(0, wide.limbs_for(self.bits) + 1))
         held = wide.wrapped(exact, self.bits) if self.overflow == "wrap" else wide.saturated(xp, exact, self.bits)
         return held if self.bits > 32 else [wide.to_int32(held)]

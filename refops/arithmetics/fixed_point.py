@@ -59,6 +59,10 @@ class Multiplier:
         # Real models have multipliers beyond 2^31. On x86-64 the runtimes then shift by the count modulo 32.
         self._left = np.maximum(self.shift, 0) % 32 if np.any(self.shift > 0) else None
         self._right = np.maximum(-self.shift, 0)
+        # In 64 bits both roundings are one shift, after adding both halves, less one where halves go down.
+        right = self._right.astype(np.int64)
+        self._wide = np.asarray(self.multiplier, np.int64), 2**30 + ((1 << right) >> 1 << 31), 31 + right
+        self._sign_bit = None if half_up or not right.any() else np.where(right > 0, -(2**31), 0)
 
     def parameters(self, prefix: str = "") -> dict[str, Array]:
         return {f"{prefix}multiplier": self.multiplier, f"{prefix}shift": self.shift}
@@ -66,11 +70,23 @@ class Multiplier:
     def __call__(self, xp: Maths, x: Array) -> Array:
         if self._left is not None:
             x = x << xp.constant(self._left, "int32")
+        if xp.wide:
+            return self._in_64_bits(xp, x)
         x, right = high_multiply(xp, x, xp.constant(self.multiplier, "int32")), xp.constant(self._right, "int32")
         if self.half_up:
             mask = ~(-1 << right)
             return (x >> right) - (((mask >> 1) - (x & mask)) >> 31)
         return round_shift(xp, x, right)
+
+    def _in_64_bits(self, xp: Maths, x: Array) -> Array:
+        multiplier, halves, shift = self._wide
+        y = xp.astype(x, xp.int64)
+        y *= xp.constant(multiplier, "int64")
+        if self._sign_bit is not None:
+            y += (y >> 63) & xp.constant(self._sign_bit, "int64")
+        y += xp.constant(halves, "int64")
+        y >>= xp.constant(shift, "int64")
+        return xp.cast(y, "int32")
 
 
 def round_twice(xp: Maths, x: Array, real: Any) -> Array:

@@ -93,13 +93,18 @@ class Rescale:
             shift = bits - places
         return {"multiplier": multiplier, "shift": shift, "multiplier_bits": bits, "rounding": self.rounding}
 
-    def by(self, real: Array) -> Scaling:
-        """The function that multiplies by `real` in this way. Its constants are worked out here, once."""
+    def by(self, real: Array, reach: tuple[int, int] = (-(2**31), 2**31 - 1)) -> Scaling:
+        """The function that multiplies by `real` in this way. Its constants are worked out here, once.
+
+        It is right once its results are clamped to `reach`. Within 2^24 they may be float32.
+        """
+        is_near = max(map(abs, reach)) < 2**24
         match self.rounding:
             case "twice" | "twice_half_up":
-                return _Twice(Multiplier(real, self.multiplier_bits, half_up=self.rounding == "twice_half_up"))
+                half_up = self.rounding == "twice_half_up" or reach[0] >= 0  # they differ only below zero
+                return _Twice(Multiplier(real, self.multiplier_bits, half_up=half_up))
             case "float32":
-                return functools.partial(_in_float32, np.minimum(real, 2.0**127).astype(np.float32))
+                return functools.partial(_in_float32, np.minimum(real, 2.0**127).astype(np.float32), is_near)
             case "float64":
                 return _InFloat64(real)
         multiplier, shift = self.fixed_point(real)
@@ -175,6 +180,10 @@ class _InFloat64:
         self.exact = _Once(np.ldexp(fraction, 53).astype(np.int64), 53 - exponent, "half_up", places=4)
 
     def __call__(self, xp: Maths, x: Wide) -> Array:
+        if xp.wide:
+            y = xp.cast(wide.to_int64(xp, x) if len(x) > 1 else x[0], "float64") * xp.constant(self.real, "float64")
+            y = xp.clip(y, -(2.0**31), 2.0**31 - 1)
+            return xp.cast(xp.trunc(y + y) - xp.trunc(y), "int32")
         sign = (x[-1] >> 31) | 1
         size = wide.carry([limb * sign for limb in wide.add(x)])
         # Only next to a half can that first rounding show, and there an estimate has the product's exponent.
@@ -184,9 +193,11 @@ class _InFloat64:
         return sign * _to_int32(xp, self.exact.rounded(xp, size, nudge))
 
 
-def _in_float32(real: Array, xp: Maths, x: Wide) -> Array:
+def _in_float32(real: Array, is_near: bool, xp: Maths, x: Wide) -> Array:
+    y = wide.to_float(xp, x)
+    y *= xp.constant(real)
     largest = math.ldexp(2**24 - 1, 7)  # the last float32 that int32 holds
-    return xp.cast(xp.round(xp.clip(wide.to_float(xp, x) * xp.constant(real), -(2.0**31), largest)), "int32")
+    return xp.round(y) if is_near else xp.cast(xp.round(xp.clip(y, -(2.0**31), largest)), "int32")
 
 
 def _to_int32(xp: Maths, x: Wide) -> Array:

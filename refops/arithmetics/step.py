@@ -55,9 +55,10 @@ class Step:
         self._rows = math.prod(call.outputs[0].shape[: self._axes])
         self._batched_size = max(x.size for x in (*call.outputs, *(call.operands[name] for name in self._batched)))
 
-    def prepare(self, adapter: Adapter, constants: Operands) -> Operands:
-        """What `run` needs of the constants. A fault in them is raised here, and so costs nothing later."""
-        xp = self._xp(self.kernel, adapter)
+    def prepare(self, adapter: Adapter, constants: Operands, target: Adapter) -> Operands:
+        """What `run` needs of the constants, to run on `target`. A fault in them is raised here, once."""
+        xp = self.kernel.maths(adapter)
+        xp.target = target
         for check in self._constant_checks:
             report = faults.report(xp, *check.find(xp, constants[check.operand]))
             faults.unless_at_fault(adapter, (), [check.explain], [report])

@@ -10,6 +10,7 @@ import numpy as np
 from refops.arithmetics import wide
 from refops.arithmetics.wide import Wide
 from refops.arrays.adapter import Adapter, Array, index
+from refops.arrays.grid import Grid
 from refops.ops.core.maths import Maths, NativeMaths
 from refops.storage import Encoding, codec
 
@@ -17,17 +18,24 @@ from refops.storage import Encoding, codec
 class ExactMaths(NativeMaths):
     """Sums of products of at most `largest`, in runs that stay below 2^24, and so are exact in float32."""
 
-    def __init__(self, adapter: Adapter, largest: int) -> None:
+    def __init__(self, adapter: Adapter, largest: int, zero: int = 0) -> None:
         super().__init__(adapter)
-        self.run = 2**24 // largest
+        self.run, self.zero = 2**24 // largest, zero
 
     def _runs(self, length: int) -> list[slice]:
         size = math.ceil(length / math.ceil(length / self.run)) if length else 1
         return [slice(start, min(start + size, length)) for start in range(0, max(length, 1), size)]
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
+        if x.shape[-1] <= self.run:
+            return self.cast(x @ y, "int32")
         first, *rest = (self.cast(x[..., run] @ y[..., run, :], "int32") for run in self._runs(x.shape[-1]))
         return sum(rest, first)
+
+    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
+        if grid.taps <= self.run:
+            return self.cast(self.adapter.dot_of_taps(x, grid, y), "int32")
+        return super().dot_of_taps(x, grid, y)
 
     def dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
         sums = (Maths.dot(self, index(x, axis, run), index(y, axis, run), axis) for run in self._runs(x.shape[axis]))
@@ -57,7 +65,7 @@ class Sums:
 
     def __call__(self, xp: Maths, function: Callable[[Maths, Array, Array], Array], x: Array, y: Array) -> Wide:
         """`function(xp, x, y)`, which is linear in both."""
-        exact = _exact_maths(xp.adapter, math.prod(min(size, 2**self.width) for size in self.sizes))
+        exact = exact_maths(xp.adapter, math.prod(min(size, 2**self.width) for size in self.sizes))
         if max(self.sizes) <= 2**self.width:
             return [function(exact, x, y)]
         xs, ys = self._digits(xp, x, self.sizes[0]), self._digits(xp, y, self.sizes[1])
@@ -97,4 +105,4 @@ def bias_limbs(xp: Maths, bias: Array) -> Wide:
     return list(xp.unstack(bias)) if bias.ndim == 2 else [bias]
 
 
-_exact_maths = functools.lru_cache(256)(ExactMaths)
+exact_maths = functools.lru_cache(1024)(ExactMaths)

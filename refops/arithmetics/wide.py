@@ -96,6 +96,14 @@ def to_int32(x: Wide) -> Array:
     return total
 
 
+def to_int64(xp: Maths, x: Wide) -> Array:
+    """Modulo 2^64, in a library that has the type."""
+    total = xp.cast(x[-1], "int64")
+    for limb in x[-2::-1]:
+        total = (total << BITS) + xp.cast(limb, "int64")
+    return total
+
+
 def _add_columns(terms: tuple[Wide, ...]) -> Wide:
     return carry([_total(column) for column in itertools.zip_longest(*terms, fillvalue=0)])
 

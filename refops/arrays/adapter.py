@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import array_api_extra as xpx
 import numpy as np
 
+from refops.arrays.grid import MOST_VIEWS, Grid
 from refops.errors import RefopsError
 
 Array: TypeAlias = Any  # the array API has no common base class
@@ -14,7 +15,6 @@ Arrays: TypeAlias = tuple[Array, ...]
 Shape: TypeAlias = tuple[int, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-MOST_VIEWS = 192  # a window with more taps gathers them, to keep programs short
 _TYPE_NAMES = "float32 int8 uint8 int32 int16 bool float64 int64 uint16 uint32 float16 bfloat16".split()  # noqa: SIM905
 
 
@@ -34,6 +34,8 @@ class Adapter:
     """Whether each new shape costs a compilation."""
     wide = True
     """Whether it has 64-bit integers and floats."""
+    byte_product: Callable[[Array, Array], Array] | None = None
+    """The exact int32 product of two int8 matrices, where that is quicker than one of float32."""
 
     def __init__(self, name: str, xp: Any) -> None:
         self.name, self.xp = name, xp
@@ -198,7 +200,7 @@ class Adapter:
         """Σ x[views[t]][..., c, None]·y[t, c], over each c in turn, and for each over t."""
         xp, (count, length, width) = self.xp, y.shape
         x = xp.moveaxis(x, -1, 0)
-        columns = xp.stack([x[(slice(None), *view)] for view in views], axis=1)
+        columns = xp.stack([x[(slice(None), *view[:-1])] for view in views], axis=1)
         left = xp.reshape(columns, (length * count, math.prod(columns.shape[2:]), 1))
         right = xp.reshape(xp.moveaxis(y, 1, 0), (length * count, 1, width))
         return xp.reshape(self.ordered_dot(left, right, 0), (*columns.shape[2:], width))
@@ -212,6 +214,30 @@ class Adapter:
             return xp.where(positions == row, getattr(xp, ufunc)(x, update) if ufunc else update, x)
 
         return self.fold(step, x, (rows, updates), 0)
+
+    # Windows in an array of shape (N, *sizes, C)
+
+    def taps(self, x: Array, grid: Grid) -> Array:
+        """(taps, N, *outputs, C)."""
+        if grid.taps > MOST_VIEWS or grid.size == x.shape[1:-1]:
+            return self.xp.moveaxis(self.patches(x, grid), -2, 0)
+        return self.xp.stack([x[view] for view in grid.views]) if grid.taps > 1 else x[grid.views[0]][None, ...]
+
+    def patches(self, x: Array, grid: Grid) -> Array:
+        """(N, *outputs, taps, C)."""
+        shape = (x.shape[0], *grid.outputs, grid.taps, x.shape[-1])
+        if grid.taps == 1 or grid.size == x.shape[1:-1]:
+            return self.reshape(x[grid.views[0]] if grid.taps == 1 else x, shape)
+        starts, offsets = grid.positions(x.shape[1:-1])
+        pixels = self.reshape(x, (x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]))
+        return self.pick(pixels, self.from_host(starts[..., None] + offsets), 1)
+
+    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
+        """Σ taps[t]·y[t], in any order, for y of shape (taps, C)."""
+        if grid.taps > MOST_VIEWS or grid.size == x.shape[1:-1]:
+            return self.xp.sum(self.xp.astype(self.patches(x, grid), y.dtype) * y, axis=-2, dtype=y.dtype)
+        first, *rest = (self.xp.astype(x[view], y.dtype) * y[t, :] for t, view in enumerate(grid.views))
+        return sum(rest, first)
 
     # Mapping
 

@@ -12,7 +12,7 @@ from refops.arrays.adapter import Adapter, Array, Arrays
 
 def in_pieces(adapter: Adapter, function: Callable[[slice], Arrays], rows: int, row_size: int, axis: int = 0) -> Arrays:
     """`function` of runs of the rows that suit the library, joined along `axis`. A row touches `row_size` elements."""
-    runs = _cut(rows, row_size, adapter.piece)
+    runs = cut(rows, row_size, adapter.piece)
     if len(runs) == 1:
         return function(runs[0])
     results = adapter.each(function, runs)
@@ -20,7 +20,7 @@ def in_pieces(adapter: Adapter, function: Callable[[slice], Arrays], rows: int, 
 
 
 @functools.lru_cache(1024)
-def _cut(rows: int, row_size: int, piece: int) -> tuple[slice, ...]:
+def cut(rows: int, row_size: int, piece: int) -> tuple[slice, ...]:
     """Even runs of rows, each of about `piece` elements."""
     count = max(1, min(rows, round(rows * row_size / piece)))
     length = max(1, math.ceil(rows / count))

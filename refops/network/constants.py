@@ -33,7 +33,7 @@ class Constants:
         def once(stage: Stage, values: Values) -> Operands:
             key, by_layer = (stage.layer.guid, *stage.constants), self._by_layer(program.arithmetic, adapter)
             if key not in by_layer:
-                by_layer[key] = kept(adapter, prepare_stage(stage, values))
+                by_layer[key] = kept(adapter, prepare_stage(adapter, stage, values))
             return by_layer[key]
 
         known = self._by_program.setdefault(program, {})

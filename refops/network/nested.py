@@ -1,5 +1,6 @@
 """The kernel of control flow: networks that run inside a layer, and the faults that they find."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -41,7 +42,9 @@ class Nested(Kernel):
         if not given:
             return constants.prepared(program, adapter)
         with blame(field):
-            return kept(adapter, program.prepare({**constants.values, **given}, prepare_stage))
+            return kept(
+                adapter, program.prepare({**constants.values, **given}, functools.partial(prepare_stage, adapter))
+            )
 
     def run(self, xp: Maths, operands: Operands) -> Arrays:
         names = [name for name in self.call.names if name not in self.op.keywords]

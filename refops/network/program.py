@@ -84,7 +84,7 @@ class Program:
         self.stages.append(Stage(layer, step, constants, operands, mapped, targets, tuple(done)))
 
     def prepare(self, constants: Mapping[str, Array], each: Callable[[Stage, Values], Operands]) -> Prepared:
-        """`each` is `prepare_stage`, or stands in for it, as to keep its results."""
+        """`each` is `prepare_stage` for the library that will run it, or keeps the results of that."""
         values = dict(constants)
         for stage in self.folded:
             operands = {operand: values[name] for operand, name in stage.operands.items()}
@@ -153,11 +153,11 @@ def program_for(graph: Graph, arithmetic: Arithmetic, folds: bool = True) -> Pro
     return Program(graph, arithmetic, folds=folds)
 
 
-def prepare_stage(stage: Stage, values: Values) -> Operands:
+def prepare_stage(target: Adapter, stage: Stage, values: Values) -> Operands:
     constants = {operand: values[name] for operand, name in stage.constants.items()}
     adapter = backends.common(constants.values())
     with blame(stage.layer), np.errstate(all="ignore"):
-        return stage.step.prepare(adapter, {name: backends.move(x, adapter) for name, x in constants.items()})
+        return stage.step.prepare(adapter, {name: backends.move(x, adapter) for name, x in constants.items()}, target)
 
 
 def _run_now(stage: Stage, operands: Operands) -> Arrays:

@@ -120,8 +120,8 @@ class DepthwiseConvolution2d(_Convolution):
         _, height, width, outputs = weights.shape
         if outputs != x.shape[-1]:
             x = xp.repeat(x, outputs // x.shape[-1], axis=-1)
-        weights = xp.reshape(weights, (height * width, 1, 1, 1, outputs))
-        return with_bias(self.window((height, width)).slide(xp, x, lambda taps: xp.dot(taps, weights, 0)), bias)
+        weights = xp.reshape(weights, (height * width, outputs))
+        return with_bias(self.window((height, width)).weigh(xp, x, weights), bias)
 
 
 class Convolution3d(_Convolution):

@@ -113,7 +113,9 @@ class IntegerKernel(Kernel):
 def store(xp: Maths, y: Array, encoding: Encoding, bounds: tuple[int, int] | None = None) -> Array:
     low, high = bounds or encoding.code_range
     y = xp.clip(y, low - encoding.offset, high - encoding.offset)
-    return xp.cast(y + encoding.offset if encoding.offset else y, encoding.storage)
+    if encoding.offset:
+        y += encoding.offset
+    return xp.cast(y, encoding.storage)
 
 
 def has_float_activations(call: Call) -> bool:

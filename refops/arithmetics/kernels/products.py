@@ -8,15 +8,17 @@ import numpy as np
 from refops import ops
 from refops.arithmetics import sums, wide
 from refops.arithmetics.arithmetic import Arithmetic
+from refops.arithmetics.byte_sums import ByteSums
 from refops.arithmetics.kernel import Operands
 from refops.arithmetics.kernels.integer import IntegerKernel
 from refops.arithmetics.rescale import Rescale, Scaling
-from refops.arithmetics.wide import Wide
 from refops.arrays import backends
 from refops.arrays.adapter import Array, Arrays
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Call
+from refops.ops.core.operator import Batch, Call
 
+_SHORTEST_ROW, _LONGEST_ROW = 256, 2048
+_STARTS = ("bias", "correction")
 PRODUCTS = (
     ops.BatchMatMul,
     ops.Convolution2d,
@@ -74,7 +76,47 @@ class Product(IntegerKernel):
         """The output's channels."""
         if isinstance(self.op, ops.BatchMatMul) and self.op.channels_last:
             self.axis = -2
-        self._scalings: dict[int, Scaling] = {}
+        wraps = self.accumulator.overflow == "wrap" and self.accumulator.bits <= 32
+        self.byte_sums = ByteSums(self.call, channel_axis(self.call)) if wraps and ByteSums.fits(self.call) else None
+        self.repeats = self._repeats()
+        """Loops over a few channels are slow, so a row of sums holds each channel this many times."""
+        self._scaling: Scaling | None = None
+
+    def batch(self) -> Batch:
+        """Leaves enough of each item whole to make long rows of."""
+        axes, operands = super().batch()
+        shape = self.call.outputs[0].shape
+        while axes > 1 and math.prod(shape[axes:]) < _SHORTEST_ROW:
+            axes -= 1
+        return Batch(axes, operands)
+
+    def _repeats(self) -> int:
+        shape, whole = self.call.outputs[0].shape, Product.batch(self).axes
+        channels = max(shape[self.axis], 1)
+        places = math.prod(shape[whole:]) // channels if whole <= self.axis % len(shape) else 1
+        return max(n for n in range(1, max(_LONGEST_ROW // channels, 1) + 1) if places % n == 0)
+
+    def prepare(self, xp: Maths, operands: Operands) -> Operands:
+        if self.byte_sums is None:
+            prepared = super().prepare(xp, operands)
+        else:
+            prepared = self._prepare_bytes(xp, operands, self.byte_sums)
+        for name in prepared.keys() & _STARTS:
+            prepared[name] = xp.tile(prepared[name], (self.repeats,))
+        return prepared
+
+    def _prepare_bytes(self, xp: Maths, operands: Operands, byte_sums: ByteSums) -> Operands:
+        prepared = dict(operands)
+        if "x" in operands:
+            prepared["x"] = byte_sums.read_input(xp, operands["x"])
+        if "weights" in operands:
+            prepared["weights"] = byte_sums.read_weights(xp, operands["weights"])
+            correction = byte_sums.correction(xp, operands["weights"])
+            if "bias" in operands:
+                prepared["bias"] = operands["bias"] + correction
+            else:
+                prepared["correction"] = correction
+        return prepared
 
     def read(self, xp: Maths, name: str, data: Array) -> Array:
         encoding = self.call.operands[name].encoding
@@ -83,18 +125,16 @@ class Product(IntegerKernel):
         return self.op.arrange(xp, name, sums.read_factor(xp, data, encoding))
 
     def run(self, xp: Maths, operands: Operands) -> Arrays:
-        products = self.sums(xp, self.op.kernel, operands["x"], operands[self.call.names[1]])
-        products = [xp.moveaxis(limb, self.axis, -1) for limb in products] if self.axis != -1 else products
+        x, weights = operands["x"], operands[self.call.names[1]]
+        total = [self.byte_sums(xp, x, weights)] if self.byte_sums else self.sums(xp, self.op.kernel, x, weights)
+        if self.axis != -1:
+            total = [xp.moveaxis(limb, self.axis, -1) for limb in total]
+        shape = total[0].shape
+        rows = [xp.reshape(limb, (-1, self.repeats * shape[-1])) for limb in total]
+        starts = [sums.bias_limbs(xp, operands[name]) for name in _STARTS if name in operands]
 
-        # Each channel has its own constants, and loops over a few channels are slow: make the rows longer.
-        *places, channels = shape = products[0].shape
-        repeats = math.gcd(math.prod(places), 2 ** (512 // channels).bit_length()) if channels < 256 else 1
-        parts: list[Wide] = [[xp.reshape(limb, (-1, repeats * channels)) for limb in products]]
-        if "bias" in operands:
-            parts.append(sums.bias_limbs(xp, xp.tile(operands["bias"], (repeats,))))
-
-        y = self.store(xp, self.scaling(repeats)(xp, self.accumulator.add(xp, *parts)))
-        y = xp.reshape(y, shape)
+        self._scaling = self._scaling or self.scaling(self.repeats)
+        y = xp.reshape(self.store(xp, self._scaling(xp, self.accumulator.add(xp, rows, *starts))), shape)
         return (xp.moveaxis(y, -1, self.axis) if self.axis != -1 else y,)
 
     def parameters(self) -> dict[str, Any]:
@@ -112,9 +152,8 @@ class Product(IntegerKernel):
 
     def scaling(self, repeats: int) -> Scaling:
         """For rows that hold each channel `repeats` times."""
-        if repeats not in self._scalings:
-            self._scalings[repeats] = self.rescale.by(np.tile(self.real, repeats) if self.real.ndim else self.real)
-        return self._scalings[repeats]
+        reach = self.bounds[0] - self.to.offset, self.bounds[1] - self.to.offset
+        return self.rescale.by(np.tile(self.real, repeats) if self.real.ndim else self.real, reach)
 
 
 class TFLiteProduct(Product):

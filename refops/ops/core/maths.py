@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refops.arrays.adapter import Adapter, Array, Shape
+from refops.arrays.grid import Grid
 from refops.storage import BOOL, FLOAT32, INT64, Encoding, Rounding, codec
 
 LONGEST_SUM = 2**18  # beyond it one running float32 sum drifts by more than an 8-bit step
@@ -42,9 +43,13 @@ class Maths:
     """
 
     ordered = True
+    zero: Any = 0
+    """What a convolution pads with."""
 
     def __init__(self, adapter: Adapter, domain: Encoding = FLOAT32, rounding: Rounding = "half_away") -> None:
         self.adapter, self.domain, self.rounding, self.wide = adapter, domain, rounding, adapter.wide
+        self.target = adapter
+        """The library that will run the kernel, where this one only prepares constants."""
         self.div, self.sqrt = adapter.divide, adapter.sqrt
         self.clip, self.cast = adapter.clip, adapter.astype
         self.reshape, self.permute_dims = adapter.reshape, adapter.permute_dims
@@ -171,6 +176,10 @@ class Maths:
             x = self.adapter.ordered_dot(self.runs(x, axis), self.runs(y, axis), axis + 1)
         total = self._sum_of_runs(x, axis) if length else self.total(x * y, [axis])
         return total if start is None else start + total
+
+    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
+        """Σ taps[t]·y[t] over the windows' taps in order, for y of shape (taps, C)."""
+        return self.dot(self.adapter.taps(x, grid), self.reshape(y, (grid.taps, *[1] * (x.ndim - 1), x.shape[-1])), 0)
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
         """start + x @ y, for matrices or stacks of them of equal rank."""

@@ -201,7 +201,7 @@ class JaxAdapter(ViewingAdapter):
         return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN
 
     def pick(self, x: Array, positions: Array, axis: int) -> Array:
-        chosen = jnp.asarray(x).at[(slice(None),) * axis + (positions,)]
+        chosen = jnp.asarray(x).at[(slice(None),) * axis + (jnp.asarray(positions, jnp.int32),)]
         return chosen.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:

@@ -102,6 +102,9 @@ class NumpyAdapter(ViewingAdapter):
     def clip(self, x: Array, low: float, high: float) -> Array:
         return x.clip(x.dtype.type(low), x.dtype.type(high))
 
+    def pick(self, x: Array, positions: Array, axis: int) -> Array:
+        return np.asarray(x.take(positions, axis))
+
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
         # numpy.pad spends longer on its arguments than on a small array.
         padded = np.full([n + sum(pair) for n, pair in zip(x.shape, padding, strict=True)], value, x.dtype)

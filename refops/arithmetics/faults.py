@@ -15,13 +15,14 @@ Report: TypeAlias = Array
 """Two integers for each sample: whether there is a fault, and the first value at fault. None if there can be none."""
 
 
-def report(xp: Maths, bad: Array, values: Array) -> Report:
+def report(xp: Maths, bad: Array, values: Array, has_samples: bool = False) -> Report:
     """On the first of some integer `values` where `bad` holds."""
-    bad, values = xp.reshape(bad, (-1,)), xp.reshape(values, (-1,))
-    if bad.shape[0] == 0:
+    if 0 in bad.shape:
         return None
-    first = xp.take(values, xp.argmax(xp.astype(bad, xp.int8), keepdims=True))
-    return xp.concat([xp.astype(xp.any(bad, keepdims=True), values.dtype), first])
+    shape = (bad.shape[0], -1) if has_samples else (-1,)
+    bad, values = xp.reshape(bad, shape), xp.reshape(values, shape)
+    first = xp.take_along_axis(values, xp.argmax(xp.astype(bad, xp.int8), axis=-1, keepdims=True), axis=-1)
+    return xp.concat([xp.astype(xp.any(bad, axis=-1, keepdims=True), values.dtype), first], axis=-1)
 
 
 def within(place: object, explain: Explain) -> Explain:

@@ -1,5 +1,6 @@
 """One call in one arithmetic, ready to run. Direct calls, workloads and networks all come through here."""
 
+import functools
 import math
 from collections.abc import Collection
 
@@ -9,6 +10,7 @@ from refops.arithmetics.kernel import Kernel, Operands
 from refops.arithmetics.kernels.formula import Formula
 from refops.arithmetics.kernels.function import with_function
 from refops.arithmetics.kernels.table import tabulated
+from refops.arithmetics.moving import Route
 from refops.arrays.adapter import Adapter, Array, Arrays, Shape
 from refops.arrays.pieces import in_pieces
 from refops.errors import RefopsError, expect
@@ -42,6 +44,8 @@ class Step:
         self.then = tabulated(Formula(call.then, arithmetic)) if call.then and not self.kernel.fuses else None
         self.size = max(x.size for x in (*call.inputs, *call.outputs))
         """The elements of its largest tensor."""
+        self.signature = call, arithmetic, frozenset(constants)
+        """Steps with equal signatures compute the same."""
         self._empty = not any(y.size for y in call.outputs)
         self._maths: dict[tuple[Kernel, Adapter], Maths] = {}
 
@@ -52,6 +56,8 @@ class Step:
         """What the reports that follow its results are about."""
 
         self._axes, self._batched = self._batch()
+        self.is_elementwise = bool(self._batched) and self._axes == call.outputs[0].ndim and not self.faults
+        self._route = functools.cache(functools.partial(Route.of, self.kernel))
         self._rows = math.prod(call.outputs[0].shape[: self._axes])
         self._batched_size = max(x.size for x in (*call.outputs, *(call.operands[name] for name in self._batched)))
 
@@ -69,29 +75,35 @@ class Step:
 
         The operands named in `mapped` have one more leading axis, of samples, and then so have the results.
         """
-        if not mapped:
-            if self._batched and self._batched_size > adapter.piece:
-                return self._in_pieces(adapter, prepared, operands, mapped)
-            return self._compute(adapter, prepared, operands)
-        if self._batched.issuperset(mapped):
-            return self._in_pieces(adapter, prepared, operands, mapped)
+        if not mapped and (self._batched_size <= adapter.piece or not self._batched):
+            results = self.compute(adapter, prepared, operands)
+        elif self._batched.issuperset(mapped):
+            results = self._in_pieces(adapter, prepared, operands, mapped)
+        elif not adapter.compiles and (route := self._route()):
+            results = route(adapter, prepared | operands, operands[next(iter(mapped))].shape[0])
+        else:
 
-        def one_sample(*sample: Array) -> Arrays:
-            return self.run(adapter, prepared, operands | dict(zip(mapped, sample, strict=True)))
+            def one_sample(*sample: Array) -> Arrays:
+                return self.run(adapter, prepared, operands | dict(zip(mapped, sample, strict=True)))
 
-        return adapter.map_samples(one_sample, tuple(operands[name] for name in mapped))
+            return adapter.map_samples(one_sample, tuple(operands[name] for name in mapped))
 
-    def _compute(self, adapter: Adapter, prepared: Operands, operands: Operands) -> Arrays:
+        for check in self._checks:
+            xp, operand = self._xp(self.kernel, adapter), operands[check.operand]
+            found = None if self._empty else faults.report(xp, *check.find(xp, operand), check.operand in mapped)
+            results = (*results, found)
+        return results
+
+    def compute(self, adapter: Adapter, prepared: Operands, operands: Operands) -> Arrays:
+        """The kernel and its activation alone, on operands of any size along the batch axes."""
         kernel, xp = self.kernel, self._xp(self.kernel, adapter)
         if self._empty:
             zeros = (xp.zeros(y.shape, dtype=adapter.dtype(y.encoding.storage)) for y in self.call.outputs)
-            return (*zeros, *[None] * len(self.faults))
+            return (*zeros, *[None] * len(kernel.faults))
         results = kernel.run(xp, prepared | kernel.prepare(xp, operands))
         if self.then:
             after = self._xp(self.then, adapter)
             results = (self.then.run(after, self.then.prepare(after, {"x": results[0]}))[0], *results[1:])
-        for check in self._checks:
-            results = (*results, faults.report(xp, *check.find(xp, operands[check.operand])))
         return results
 
     def _xp(self, kernel: Kernel, adapter: Adapter) -> Maths:
@@ -107,7 +119,7 @@ class Step:
         for x in (*self.call.outputs, *(self.call.operands[name] for name in batched)):
             if x.encoding.axis is not None:
                 axes = 0 if x.encoding.block else min(axes, x.encoding.axis % x.ndim)
-        if not axes or self.faults or self._empty:
+        if not axes or self.kernel.faults or self._empty:
             return 0, frozenset()
         return axes, batched
 
@@ -127,7 +139,7 @@ class Step:
 
         def piece(part: slice) -> Arrays:
             cut_constants = {name: x[part, ...] for name, x in constants.items()}
-            return self._compute(adapter, prepared | cut_constants, {name: x[part, ...] for name, x in others.items()})
+            return self.compute(adapter, prepared | cut_constants, {name: x[part, ...] for name, x in others.items()})
 
         results = in_pieces(adapter, piece, rows, self._batched_size // self._rows)
         return tuple([xp.reshape(y, samples + to.shape) for y, to in zip(results, self.call.outputs, strict=True)])

@@ -266,7 +266,7 @@ class Adapter:
 
     def pick(self, x: Array, positions: Array, axis: int) -> Array:
         """`take`, at positions of any shape that are known to be in range."""
-        picked = self.xp.take(x, self.xp.reshape(positions, (-1,)), axis=axis)
+        picked = self.xp.take(x, self.astype(self.xp.reshape(positions, (-1,)), "int64"), axis=axis)
         return self.xp.reshape(picked, (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
 
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:

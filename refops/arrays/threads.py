@@ -23,7 +23,7 @@ _lock, _limits = threading.Lock(), list[Any]()
 
 def available() -> int:
     """How many threads the caller may use: one inside a worker, else REFOPS_THREADS or the cores, up to 8."""
-    return 1 if _in_worker.get() else _configured()
+    return 1 if _in_worker.get() else configured()
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -78,7 +78,7 @@ def _blas() -> Any:
 
 
 @functools.cache
-def _configured() -> int:
+def configured() -> int:
     count = os.environ.get("REFOPS_THREADS") or str(min(os.cpu_count() or 1, 8))
     expect(count.isdecimal() and int(count) > 0, "REFOPS_THREADS", repr(count), "a positive integer")
     return int(count)
@@ -86,7 +86,7 @@ def _configured() -> int:
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_configured(), "refops")
+    return ThreadPoolExecutor(configured(), "refops")
 
 
 def _start_afresh() -> None:

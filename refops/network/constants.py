@@ -11,7 +11,8 @@ from refops.arithmetics import Arithmetic
 from refops.arithmetics.kernel import Operands
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array
-from refops.network.program import Prepared, Program, Stage, Values, prepare_stage
+from refops.network.program import Prepared, Program, prepare_stage
+from refops.network.stage import Stage, Values
 
 _MOST_COPIES = 8  # a search through arithmetics must not hold the weights once for each
 
@@ -31,7 +32,7 @@ class Constants:
 
     def prepared(self, program: Program, adapter: Adapter) -> Prepared:
         def once(stage: Stage, values: Values) -> Operands:
-            key, by_layer = (stage.layer.guid, *stage.constants), self._by_layer(program.arithmetic, adapter)
+            key, by_layer = stage.key, self._by_layer(program.arithmetic, adapter)
             if key not in by_layer:
                 by_layer[key] = kept(adapter, prepare_stage(adapter, stage, values))
             return by_layer[key]

@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refops.arithmetics import Arithmetic, faults
+from refops.arithmetics.kernel import Operands
 from refops.arithmetics.kernels.formula import Formula
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array, Arrays
 from refops.errors import blame, expect
 from refops.network.constants import Constants
 from refops.network.graph import Graph, Layer, NamedTensor
-from refops.network.program import Prepared, Program, Stage, Values
+from refops.network.program import Prepared, Program
+from refops.network.stage import Stage, Values, run_stages
 from refops.ops.core.maths import NativeMaths
 from refops.ops.core.rules import CONTROLS
 from refops.storage import FLOAT32, Encoding, QTensor, Tensor, TensorInfo, codec
@@ -134,7 +136,7 @@ class _Pair(NamedTuple):
 def _differentiable(graph: Graph, adapter: Adapter, arithmetic: Arithmetic) -> tuple[Program, Callable[..., Any]]:
     # The parameters vary, as inputs do. Indices and the like stay constants.
     varying = (*graph.inputs, *filter(is_real, graph.constants))
-    program = Program(dataclasses.replace(graph, inputs=varying), arithmetic, folds=False)
+    program = Program(dataclasses.replace(graph, inputs=varying), arithmetic, literal=True)
     for stage in program.stages:
         with blame(stage.layer):
             on_values = stage.layer.call.as_viewed() == stage.layer.call
@@ -156,22 +158,21 @@ def _forward(
                 adapter, program.graph, x, data, adapter.astype(data, "float32") if is_float else None
             )
 
-    def evaluate(position: int, stage: Stage) -> Arrays:
+    def run(stage: Stage, adapter: Adapter, constants: Operands, pairs: Operands, mapped: object) -> Arrays:
         layer, count = stage.layer, len(stage.targets)
         has_gradient = any(is_real(y) and y.info.size for y in layer.outputs)
         likes = _in_float(NativeMaths(adapter), layer, values) if has_gradient else (None,) * count
         if has_gradient and _is_its_own_gradient(stage):
             results = likes
         else:
-            operands = {operand: values[name].stored for operand, name in stage.operands.items()}
-            results = stage.step.run(adapter, prepared.stages[position], operands)
-        pairs = (
+            results = stage.step.run(adapter, constants, {name: pair.stored for name, pair in pairs.items()})
+        outputs = (
             _Pair.of(adapter, program.graph, *output) for output in zip(layer.outputs, results, likes, strict=False)
         )
-        return (*pairs, *results[count:])
+        return (*outputs, *results[count:])
 
     reports = program.check_inputs(adapter, {name: pair.stored for name, pair in values.items()})
-    reports += program.walk(values, evaluate)
+    reports += run_stages(program.stages, adapter, prepared.stages, values, run=run)
     outputs, taint = program.graph.outputs, _nan_if_lost(adapter, program.graph, given)
     return tuple(values[y.name].real * taint if is_real(y) else values[y.name].stored for y in outputs), reports
 

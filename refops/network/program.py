@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,25 +12,10 @@ from refops.arithmetics.step import Step
 from refops.arrays import backends
 from refops.arrays.adapter import Adapter, Array, Arrays
 from refops.errors import blame
+from refops.network import fusion, parts
 from refops.network.graph import Graph, Layer
+from refops.network.stage import Stage, Values, run_stages
 from refops.ops.core.maths import Maths
-
-Values: TypeAlias = dict[str, Any]
-"""By the tensor's name."""
-
-
-class Stage(NamedTuple):
-    """A layer in a program. The dicts give the tensor's name for each operand's."""
-
-    layer: Layer
-    step: Step
-    constants: dict[str, str]
-    operands: dict[str, str]
-    mapped: tuple[str, ...]
-    """The operands that depend on the graph's inputs."""
-    targets: tuple[str, ...]
-    last_uses: tuple[str, ...]
-    """The tensors that nothing needs after it."""
 
 
 class Prepared(NamedTuple):
@@ -43,45 +28,44 @@ class Prepared(NamedTuple):
 class Program:
     """The steps from a graph's inputs to its outputs, in one arithmetic. It holds no constant's values.
 
-    With `folds`, layers that depend on no input run once, with the preparing of the constants.
+    Unless it is `literal`, layers that depend on no input run once, with the preparing of the constants, and
+    chains of elementwise layers become tables.
     """
 
-    def __init__(self, graph: Graph, arithmetic: Arithmetic, *, folds: bool = True) -> None:
+    def __init__(self, graph: Graph, arithmetic: Arithmetic, *, literal: bool = False) -> None:
         self.graph, self.arithmetic = graph, arithmetic
         self.folded: list[Stage] = []
-        self.stages: list[Stage] = []
-        self._varying = {x.name for x in graph.inputs}
-        self._known = {x.name for x in graph.constants} - self._varying
-        self._outputs = [y.name for y in graph.outputs]
+        self._inputs, self._outputs = [x.name for x in graph.inputs], [y.name for y in graph.outputs]
+        self._varying = {x.name: x for x in graph.inputs}
+        self._known = {x.name for x in graph.constants} - self._varying.keys()
 
-        layers, kept = graph.needed_for(graph.outputs, self._varying), set(self._outputs)
-        last_readers = {x.name: layer for layer in layers for x in (*layer.outputs, *layer.inputs)}
-        last_readers = {name: layer for name, layer in last_readers.items() if name not in kept}
-        for layer in layers:
+        stages = []
+        for layer in graph.needed_for(graph.outputs, self._varying):
             with blame(layer):
-                self._add(layer, last_readers, folds)
+                if not literal and all(x.name in self._known for x in layer.inputs):
+                    self.folded.append(self._stage(layer, frozenset()))
+                    self._known.update(y.name for y in layer.outputs)
+                else:
+                    stages.append(self._stage(layer, self._known))
+        self.stages = _with_last_uses(stages if literal else fusion.fused(stages, self._outputs), self._outputs)
 
         self.faults = [_unequal(name, values) for name, values in graph.required.items()]
         self.faults += [faults.within(stage.layer, fault) for stage in self.stages for fault in stage.step.faults]
-        self.sample_size = max([1, *(graph.tensors[name].info.size for name in self._varying)])
+        self.sample_size = max([1, *(x.info.size for x in self._varying.values())])
         """The elements of the largest tensor that depends on the inputs."""
+        self._is_split = not literal and len(self.stages) > parts.MOST_STAGES
         self.compiled = functools.cache(self._compile)
 
-    def _add(self, layer: Layer, last_readers: Mapping[str, Layer], folds: bool) -> None:
+    def _stage(self, layer: Layer, known: frozenset[str] | set[str]) -> Stage:
         sources = dict(zip(layer.call.names, (x.name for x in layer.inputs), strict=True))
-        targets, arithmetic = tuple(y.name for y in layer.outputs), self.arithmetic.for_layer(layer.name)
-        if folds and self._known.issuperset(sources.values()):
-            self.folded.append(Stage(layer, Step(layer.call, arithmetic), {}, sources, (), targets, ()))
-            self._known.update(targets)
-            return
-        constants = {operand: name for operand, name in sources.items() if name in self._known}
-        operands = {operand: name for operand, name in sources.items() if name not in self._known}
+        constants = {operand: name for operand, name in sources.items() if name in known}
+        operands = {operand: name for operand, name in sources.items() if name not in known}
         mapped = tuple(operand for operand, name in operands.items() if name in self._varying)
         if mapped:
-            self._varying.update(targets)
-        done = {name for name in (*operands.values(), *targets) if last_readers.get(name) is layer}
-        step = Step(layer.call, arithmetic, constants)
-        self.stages.append(Stage(layer, step, constants, operands, mapped, targets, tuple(done)))
+            self._varying.update({y.name: y for y in layer.outputs})
+        step = Step(layer.call, self.arithmetic.for_layer(layer.name), constants)
+        targets = tuple(y.name for y in layer.outputs)
+        return Stage(layer, step, constants, operands, mapped, targets, key=(layer.guid, *constants))
 
     def prepare(self, constants: Mapping[str, Array], each: Callable[[Stage, Values], Operands]) -> Prepared:
         """`each` is `prepare_stage` for the library that will run it, or keeps the results of that."""
@@ -92,18 +76,6 @@ class Program:
         stages = tuple(each(stage, values) for stage in self.stages)
         return Prepared(stages, {name: values[name] for name in self._outputs if name in self._known})
 
-    def walk(self, values: Values, evaluate: Callable[[int, Stage], Arrays]) -> list[faults.Report]:
-        """Go through the stages, adding to `values` what `evaluate(position, stage)` gives. Gives the reports."""
-        reports: list[faults.Report] = []
-        for position, stage in enumerate(self.stages):
-            results = evaluate(position, stage)
-            values.update(zip(stage.targets, results, strict=False))
-            if stage.step.faults:
-                reports += results[len(stage.targets) :]
-            for name in stage.last_uses:
-                del values[name]
-        return reports
-
     def run(
         self,
         adapter: Adapter,
@@ -111,19 +83,15 @@ class Program:
         inputs: Sequence[Array],
         mapped: bool = False,
         run_stage: Callable[..., Arrays] | None = None,
+        in_parts: parts.InParts | None = None,
     ) -> tuple[Arrays, list[faults.Report]]:
-        """The stored outputs, and a report for each of the `faults`. With `mapped` all have an axis of samples.
-
-        `run_stage(stage, *arguments)` stands in for `stage.step.run(*arguments)`, as to watch it.
-        """
-        values = dict(zip([x.name for x in self.graph.inputs], inputs, strict=True))
-
-        def evaluate(position: int, stage: Stage) -> Arrays:
-            operands = {operand: values[name] for operand, name in stage.operands.items()}
-            arguments = adapter, prepared.stages[position], operands, stage.mapped if mapped else ()
-            return run_stage(stage, *arguments) if run_stage else stage.step.run(*arguments)
-
-        reports = self.check_inputs(adapter, values) + self.walk(values, evaluate)
+        """The stored outputs, and a report for each of the `faults`. With `mapped` all have an axis of samples."""
+        values = dict(zip(self._inputs, inputs, strict=True))
+        reports = self.check_inputs(adapter, values)
+        if in_parts:
+            reports += in_parts(prepared.stages, values)
+        else:
+            reports += run_stages(self.stages, adapter, prepared.stages, values, mapped, run_stage)
         values.update(prepared.outputs)
         if mapped:
             for y in {y for y in self.graph.outputs if y.name not in self._varying}:
@@ -140,24 +108,36 @@ class Program:
         return reports
 
     def _compile(self, adapter: Adapter, mapped: bool, threaded: bool) -> Callable[..., Any]:
-        def run(prepared: Prepared, *inputs: Array) -> Any:
-            return self.run(adapter, prepared, inputs, mapped)
-
-        is_large = any(stage.step.size >= adapter.cache for stage in self.stages)
-        return adapter.compile(run, threaded=threaded and is_large)
+        """`run`, as a function of what was prepared and the inputs."""
+        threaded = threaded and any(stage.step.size >= adapter.cache for stage in self.stages)
+        if adapter.compiles and self._is_split:
+            in_parts = parts.InParts(self.stages, self._varying, adapter, mapped, threaded)
+            return lambda prepared, *inputs: self.run(adapter, prepared, inputs, mapped, in_parts=in_parts)
+        return adapter.compile(lambda prepared, *inputs: self.run(adapter, prepared, inputs, mapped), threaded=threaded)
 
 
 @functools.lru_cache(64)
-def program_for(graph: Graph, arithmetic: Arithmetic, folds: bool = True) -> Program:
+def program_for(graph: Graph, arithmetic: Arithmetic, literal: bool = False) -> Program:
     """Shared by the networks of one graph, so that other weights need no compiling."""
-    return Program(graph, arithmetic, folds=folds)
+    return Program(graph, arithmetic, literal=literal)
 
 
 def prepare_stage(target: Adapter, stage: Stage, values: Values) -> Operands:
     constants = {operand: values[name] for operand, name in stage.constants.items()}
     adapter = backends.common(constants.values())
+    constants = {name: backends.move(x, adapter) for name, x in constants.items()}
     with blame(stage.layer), np.errstate(all="ignore"):
-        return stage.step.prepare(adapter, {name: backends.move(x, adapter) for name, x in constants.items()}, target)
+        prepared: Operands = stage.step.prepare(adapter, constants, target)
+    return prepared
+
+
+def _with_last_uses(stages: Sequence[Stage], outputs: Sequence[str]) -> list[Stage]:
+    needed, marked = set(outputs), []
+    for stage in reversed(stages):
+        touched = {*stage.operands.values(), *stage.targets}
+        marked.append(stage._replace(last_uses=tuple(touched - needed)))
+        needed |= touched
+    return marked[::-1]
 
 
 def _run_now(stage: Stage, operands: Operands) -> Arrays:

@@ -98,7 +98,7 @@ class Runner:
         if adapter is not backends.HOST:
             inputs = [backends.move(x, adapter) for x in inputs]
         if self._is_watched() and not adapter.is_tracing():
-            program = program_for(self._graph, self.arithmetic, False)
+            program = program_for(self._graph, self.arithmetic, literal=True)
             prepared = self._constants.prepared(program, adapter)
             run_stage = functools.partial(watching.run_stage, self._callback)
             with contextlib.nullcontext() if alone else profiler.timed("inference", "Network", adapter.name, 0):

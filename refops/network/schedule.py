@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from refops.arithmetics import Arithmetic, faults
 from refops.arrays.adapter import Adapter, Array, Arrays
 from refops.network.graph import Graph, NamedTensor, State
-from refops.network.program import Prepared, Program, Values
+from refops.network.program import Prepared, Program
+from refops.network.stage import Values
 
 
 class Part(NamedTuple):

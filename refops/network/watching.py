@@ -12,7 +12,7 @@ from refops.arithmetics.step import Step
 from refops.arrays.adapter import Adapter, Arrays
 from refops.errors import blame
 from refops.network import profiler
-from refops.network.program import Stage
+from refops.network.stage import Stage
 from refops.storage import Tensor
 from refops.storage.tensor import wrap
 

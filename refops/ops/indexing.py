@@ -8,7 +8,7 @@ from refops.errors import expect
 from refops.ops.core import rules
 from refops.ops.core.fields import Natural, axis_of, broadcast, resized
 from refops.ops.core.maths import Maths
-from refops.ops.core.operator import Call, Check, Mover, Operator
+from refops.ops.core.operator import Batch, Call, Check, Mover, Operator
 from refops.ops.core.rules import Rule
 from refops.storage import INT32, TensorInfo
 
@@ -73,6 +73,10 @@ class Gather(Mover):
 
     def checks(self, call: Call) -> list[Check]:
         return [_in_range((call.inputs[0].shape[self.axis],), negative=True)]
+
+    def batch(self, call: Call) -> Batch:
+        x, indices = call.inputs
+        return Batch(self.axis % x.ndim) if self.axis % x.ndim else Batch(indices.ndim, ("indices",))
 
     def kernel(self, xp: Maths, x: Array, indices: Array) -> Array:
         positions = _wrapped(xp, xp.reshape(indices, (-1,)), x.shape[self.axis])

@@ -6,7 +6,7 @@ import numpy as np
 
 from refops.arithmetics.kernel import Kernel, Operands
 from refops.arrays import backends
-from refops.arrays.adapter import Array, Arrays
+from refops.arrays.adapter import Adapter, Array, Arrays
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Batch
 
@@ -25,18 +25,26 @@ class Table(Kernel):
         super().__init__(kernel.call, kernel.arithmetic)
         self.kernel, self.fuses = kernel, kernel.fuses
         (self.name,), xp = self.call.names, kernel.maths(backends.HOST)
-        container = self.call.inputs[0].dtype  # all of it, as a faulty device may leave a narrow format's range
-        self.first = int(np.iinfo(container).min)
-        codes = np.arange(self.first, self.first + 256).astype(container)
+        codes = every_code(self.call.inputs[0].dtype)
         with np.errstate(all="ignore"):
             self.values: Array = kernel.run(xp, kernel.prepare(xp, {self.name: codes}))[0]
 
     def parameters(self) -> dict[str, Any]:
-        return self.kernel.parameters() | {"table": self.values, "table_first": self.first}
+        first = int(np.iinfo(self.call.inputs[0].dtype).min)
+        return self.kernel.parameters() | {"table": np.roll(self.values, -first), "table_first": first}
 
     def batch(self) -> Batch:
         return self.kernel.batch()
 
     def run(self, xp: Maths, operands: Operands) -> Arrays:
-        positions = xp.cast(operands[self.name], "int64") - self.first
-        return (xp.adapter.pick(xp.adapter.from_host(self.values), positions, 0),)
+        return (look_up(xp.adapter, xp.adapter.from_host(self.values), operands[self.name]),)
+
+
+def every_code(container: Any) -> Array:
+    """In the order of their bits. All of them, as a faulty device may leave a narrow format's range."""
+    return np.arange(256, dtype=np.uint8).view(container)
+
+
+def look_up(adapter: Adapter, table: Array, codes: Array) -> Array:
+    """In a table that was made from `every_code`."""
+    return adapter.pick(table, adapter.astype(codes, "uint8"), 0)

@@ -8,14 +8,13 @@ from typing import Any
 
 from refops.arithmetics import ARITHMETICS, Accumulator, Arithmetic, Rescale
 from refops.comparison import fitting
-from refops.comparison.device import Comparison, Limits, judged_strictly
+from refops.comparison.device import Comparison, Limits, judged, judged_strictly
 from refops.comparison.dump import Dump, State
 from refops.comparison.figures import Chart
 from refops.comparison.report import Report
 from refops.comparison.run import Run
 from refops.comparison.search import Search
 from refops.comparison.sums import has_products
-from refops.errors import expect
 from refops.network import Network
 from refops.storage import Tensor
 from refops.storage.rounding import ROUNDINGS
@@ -148,41 +147,57 @@ def identify(network: Network, inputs: Sequence[Tensor], dump: Dump, *, state: S
     """Search the named arithmetics, and then their roundings, multipliers and accumulators, for one that fits."""
     run = Run.of(network, inputs, dump, state)
     named = {name: _tried(run, arithmetic) for name, arithmetic in ARITHMETICS.items()}
-    ranked = sorted(filter(None, named.values()), key=lambda x: (*_distance(x), x.arithmetic != network.arithmetic))
-    expect(ranked, "the number of arithmetics that can run this model on these inputs", 0, "1 or more")
-    best = Identification(ranked[0], ranked[0].arithmetic, named)
-    best.bases = tuple(x.arithmetic for x in ranked[1:] if _distance(x) == _distance(ranked[0]))
+    # If all refuse the model, its own says why.
+    usable = [x for x in named.values() if x] or [judged(run, network.arithmetic, Limits())]
+    usable.sort(key=lambda x: x.arithmetic != network.arithmetic)
+    closest = min(usable, key=_distance)
+    base = closest.arithmetic
 
     # No search changes the layers that sum no products, so those choose the base.
-    ranked.sort(key=_distance_without_products)
-    bases = [x.arithmetic for x in ranked if _distance_without_products(x) == _distance_without_products(ranked[0])]
-    search = Search(run, best.base if _is_exact(best.closest) else bases[0])
-    if not _is_exact(best.closest):
-        best.is_thorough = search.sees_sums or not has_products(network)
-        for base, changes in _candidates(search, bases, list(named.values())):
-            tried = _tried(run, base.replace(name=_NAME, **changes))
-            if tried and _distance(tried) < _distance(best.closest):
-                best.closest, best.base, best.bases = tried, base, ()
-                if _is_exact(tried):
-                    break
-    if best.arithmetic:
-        if best.changes:
-            others = {
-                x: _tried(run, x.replace(**best.changes)) for x in bases if x != best.base and _takes(x, best.changes)
-            }
-            best.bases = tuple(
-                x for x, tried in others.items() if tried and _distance(tried) == _distance(best.closest)
-            )
-        best.rescales, best.accumulators, best.bits = search.alike(best.arithmetic)
-    return best
+    fewest = min(map(_distance_without_products, usable))
+    bases = [x.arithmetic for x in usable if _distance_without_products(x) == fewest]
+    search = Search(run, base if _is_exact(closest) else bases[0])
+    for other, changes in () if _is_exact(closest) else _candidates(search, bases, usable):
+        tried = _tried(run, other.replace(name=_NAME, **changes))
+        if tried and _distance(tried) < _distance(closest):
+            closest, base = tried, other
+            if _is_exact(closest):
+                break
+
+    found = Identification(closest, base, named, is_thorough=search.sees_sums or not has_products(network))
+    if found.arithmetic:
+        _add_look_alikes(found, search, bases)
+    return found
+
+
+def _add_look_alikes(found: Identification, search: Search, bases: list[Arithmetic]) -> None:
+    arithmetic, changes = found.closest.arithmetic, found.changes
+
+    def does_as_well(comparison: Comparison | None) -> bool:
+        return comparison is not None and _distance(comparison) == _distance(found.closest)
+
+    def on_base(base: Arithmetic) -> Comparison | None:
+        if not changes:
+            return found.named[base.name]
+        return _tried(search.run, base.replace(**changes)) if _takes(base, changes) else None
+
+    found.bases = tuple(base for base in bases if base != found.base and does_as_well(on_base(base)))
+    if search.sees_sums:
+        found.rescales, found.accumulators, found.bits = search.alike(arithmetic)
+        return
+    alike = [
+        change for change in search.usual(arithmetic) if does_as_well(_tried(search.run, arithmetic.replace(**change)))
+    ]
+    found.rescales = tuple(change["rescale"] for change in alike if "rescale" in change)
+    found.accumulators = tuple(change["accumulator"] for change in alike if "accumulator" in change)
 
 
 def _candidates(
-    search: Search, bases: list[Arithmetic], named: list[Comparison | None]
+    search: Search, bases: list[Arithmetic], named: list[Comparison]
 ) -> Iterator[tuple[Arithmetic, dict[str, Any]]]:
     """A base, and what to change in it."""
     yield from search.candidates(bases)
-    for base in (x.arithmetic for x in named if x and x.arithmetic.rescale is None):
+    for base in (x.arithmetic for x in named if x.arithmetic.rescale is None):
         yield from ((base, {"rounding": rounding}) for rounding in ROUNDINGS if rounding != base.rounding)
 
 

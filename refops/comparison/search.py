@@ -18,6 +18,7 @@ from refops.storage.tensor import stored_values
 
 _MOST_SUMS = 2**19  # further samples are left to the final check, once there are this many
 _MOST_WAYS = 12  # that are put to that check
+_MOST_BASES = 2  # where each way takes a run of many layers
 _WIDEST = Accumulator(64)
 _PRECISIONS: tuple[Any, ...] = ("float64", "float32_product", "float32")
 
@@ -43,7 +44,8 @@ class Search:
     def candidates(self, bases: Sequence[Arithmetic]) -> Iterator[tuple[Arithmetic, dict[str, Any]]]:
         """A base and what to change in it, the likeliest first."""
         if not self.sees_sums:
-            yield from self._usual(bases)
+            for base in [base for base in bases if base.rescale][:_MOST_BASES]:
+                yield from ((base, change) for change in self.usual(base))
             return
         ways = self._ways(self.products, bases)
         if (first := next(ways, None)) is None:  # a layer may have a fault besides: go by the others
@@ -58,11 +60,8 @@ class Search:
 
     def alike(self, found: Arithmetic) -> tuple[tuple[Rescale, ...], tuple[Accumulator, ...], int | None]:
         """The rescalings and the narrow accumulators that fit in place of its own, and the width that all sums need."""
-        if not self.sees_sums:
-            return (), (), None
         rescales = tuple(self._rescales(self.products, found.accumulator, ()))
-        rescale = found.rescale or next(iter(rescales), None)
-        if found.rescale is None:
+        if (rescale := found.rescale) is None:
             return rescales, (), None
         widest = max(self.products, key=lambda product: product.whole.bits).whole
         narrow = tuple(x for x in widest.overflows() if _fit(self.products, Way(rescale, x)))
@@ -95,19 +94,17 @@ class Search:
             return {"rescale": way.rescale}
         return way._asdict()
 
-    def _usual(self, bases: Sequence[Arithmetic]) -> Iterator[tuple[Arithmetic, dict[str, Any]]]:
-        """With no sums to go by, run the fewest layers that the dump allows, in one usual way after another."""
-        narrow = [Accumulator(bits, overflow) for bits in (24, 20, 16) for overflow in ("wrap", "saturate")]
-        for base in [base for base in bases if base.rescale][:3] if self.parts else ():
-            changes: list[dict[str, Any]] = [{"rescale": rescale} for rescale in fitting.usual_rescales()]
-            for change in (*changes, *({"accumulator": accumulator} for accumulator in narrow)):
-                part = self.parts[0]
-                actual, expected = (
-                    self.run.actual(part.outputs[0].name, 0),
-                    self._expected(part, 0, base.replace(**change)),
-                )
-                if expected is not None and np.array_equal(actual, np.ravel(expected)[: actual.size]):
-                    yield base, change
+    def usual(self, base: Arithmetic) -> Iterator[dict[str, Any]]:
+        """With no sums to go by: the usual changes that fit the first sample of the tensor with the fewest layers."""
+        changes: list[dict[str, Any]] = [{"rescale": rescale} for rescale in fitting.usual_rescales()]
+        if base.rescale:
+            changes += [
+                {"accumulator": Accumulator(bits, way)} for bits in (24, 20, 16) for way in ("wrap", "saturate")
+            ]
+        for part, change in itertools.product(self.parts[:1], changes):
+            actual, expected = self.run.actual(part.outputs[0].name, 0), self._expected(part, 0, base.replace(**change))
+            if expected is not None and np.array_equal(actual, np.ravel(expected)[: actual.size]):
+                yield change
 
     def _product(self, part: Network, sample: int, base: Arithmetic) -> Product | None:
         expected = self._expected(part, sample, base)

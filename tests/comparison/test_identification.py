@@ -100,5 +100,6 @@ def test_an_output_alone_and_first_values(tmp_path):
     npu = MICRO.replace(rescale=Rescale(8, "floor"))
     found = refops.identify(NET, [X], {"y3": NET(X, arithmetic=npu)})
     assert (found.arithmetic.rescale, found.is_thorough) == (npu.rescale, False)
+    assert {Rescale(8, "toward_zero"), Accumulator(24)} < {*found.rescales, *found.accumulators}
     found = refops.identify(NET, [X], log_of(NET.trace(X, arithmetic=npu), 200, tmp_path / "serial.log"))
     assert found.arithmetic.rescale == npu.rescale

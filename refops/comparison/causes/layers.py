@@ -65,7 +65,13 @@ def guesses(evidence: LayerEvidence, own: Difference) -> Iterator[Guess]:
         if unclamped.dtype != evidence.expected.dtype and not evidence.layer.activation:
             for amount in values.likely_offsets(evidence):  # added before the saturation
                 yield Guess(values.offset(amount), functools.partial(_is_unclamped, int(amount), False))
-    yield from misread_inputs(evidence)
+    if is_gross(evidence, own):
+        yield from misread_inputs(evidence)
+
+
+def is_gross(evidence: LayerEvidence, own: Difference) -> bool:
+    """Whether the errors could be those of a scrambled operand, which moves some code by more than a step."""
+    return own.largest > 1 or not evidence.part.outputs[0].encoding.is_quantized
 
 
 def misread_inputs(evidence: LayerEvidence) -> Iterator[Guess]:

@@ -25,9 +25,10 @@ def guesses(evidence: LayerEvidence, own: Difference) -> Iterator[Guess]:
     assert product
     if _fits(_with_results(lambda observed: observed), evidence):  # rounding alone explains it
         return
-    for cause, stage in (*_wrong_terms(evidence), *_wrong_results(evidence, product.probe, own)):
+    misread = _misread_operands(evidence) if layers.is_gross(evidence, own) else ()
+    for cause, stage in (*_wrong_terms(evidence), *misread, *_wrong_results(evidence, product.probe, own)):
         yield Guess(replace(cause, names_layer=True), functools.partial(_fits, stage))
-    if len(evidence.part.layers) > 1:
+    if len(evidence.part.layers) > 1 and layers.is_gross(evidence, own):
         yield from layers.misread_inputs(evidence)
 
 
@@ -69,6 +70,10 @@ def _wrong_terms(evidence: LayerEvidence) -> Iterator[tuple[Cause, Stage]]:
             )
     for other in layers.other_paddings(padding):
         yield layers.moved_padding(other), _with_terms(padding=other)
+
+
+def _misread_operands(evidence: LayerEvidence) -> Iterator[tuple[Cause, Stage]]:
+    layer, x = evidence.layer, evidence.layer.inputs[0]
     for mistake, change in values.layouts(x.shape, operators.channel_axis(layer)):
         yield Cause("layout", f"the input is read {mistake}"), functools.partial(_with_input, change)
     if x.info.dtype.itemsize == 1:

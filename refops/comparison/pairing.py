@@ -1,5 +1,6 @@
 """What a reference network makes of a quantized network's tensors."""
 
+import collections
 import dataclasses
 import difflib
 import functools
@@ -7,9 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refops import ops
-from refops.arithmetics import ArithmeticLike
+from refops.arithmetics import ARITHMETICS, ArithmeticLike
 from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
+from refops.comparison import operators, sums
 from refops.comparison.run import feeder
 from refops.errors import expect
 from refops.network import Layer, NamedTensor, Network, NetworkBuilder, Runner
@@ -87,6 +89,7 @@ def in_float(network: Network) -> Network:
     def plain(encoding: Encoding) -> Encoding:
         return FLOAT32 if encoding.is_quantized else encoding
 
+    folds_clamps = network.arithmetic == ARITHMETICS["onnxruntime"]
     builder, states = NetworkBuilder(), {x.name for x in network.states}
     tensors = {
         x.name: builder.input(x.name, dataclasses.replace(x.info, encoding=plain(x.encoding))) for x in network.inputs
@@ -99,7 +102,7 @@ def in_float(network: Network) -> Network:
         keywords: dict[str, Any] = {name: operands.pop(name) for name in layer.op.keywords if name in operands}
         keywords |= {
             "name": layer.name,
-            "activation": layer.activation,
+            "activation": layer.activation or (_folded_clamp(layer) if folds_clamps else None),
             "output_names": [y.name for y in layer.outputs],
             "to": [plain(y.encoding) for y in layer.outputs],
         }
@@ -111,6 +114,20 @@ def in_float(network: Network) -> Network:
     for x, y in zip(network.states, network.with_state_exposed().outputs[len(network.outputs) :], strict=True):
         builder.update(tensors[x.name], tensors[y.name])
     return builder.build([tensors[y.name] for y in network.outputs])
+
+
+def _folded_clamp(layer: Layer) -> ops.Activation | None:
+    """ONNX Runtime's quantizer drops a ReLU or a ReLU6, and leaves its work to the range of the codes before it."""
+    to = layer.outputs[0].encoding
+    if not (sums.has_integer_sums(layer) or layer.op.variant == "add") or not _starts_at_zero(to):
+        return None
+    if abs((to.code_range[1] - to.offset) * to.scale - 6) < to.scale / 2:
+        return ops.Activation(function="bounded_relu", a=6, b=0)
+    return ops.Activation(function="relu")
+
+
+def _starts_at_zero(encoding: Encoding) -> bool:
+    return encoding.is_quantized and encoding.axis is None and encoding.offset == encoding.code_range[0]
 
 
 def _through_codes(builder: NetworkBuilder, layer: Layer, x: NamedTensor) -> Any:
@@ -153,10 +170,23 @@ def _counterparts(network: Network, reference: Network, inputs: int) -> dict[str
             found |= {ours[i + n][1].name: theirs[j + n][1].name for n in range(length)}
     shared = len(found) - paired
     expect(shared or not ours, "the number of layers that the reference shares", 0, "1 or more")
+    clamped, paired_with = _clamped(reference), set(found.values())
+    for layer in network.layers:  # a clamp that is a layer of its own there may be part of ours
+        y = layer.outputs[0]
+        after = clamped.get(found.get(y.name, ""))
+        if after and after not in paired_with and (layer.activation or _starts_at_zero(y.encoding)):
+            found[y.name] = after
     for layer in filter(_converts, network.layers):  # the same real values, stored in another way
         if layer.inputs[0].name in found:
             found[layer.outputs[0].name] = found[layer.inputs[0].name]
     return found
+
+
+def _clamped(network: Network) -> dict[str, str]:
+    """For each tensor that only a clamp reads, the clamp's output."""
+    readers = collections.Counter(x.name for layer in network.layers for x in layer.inputs)
+    clamps = (layer for layer in network.layers if operators.bounds(layer.op))
+    return {layer.inputs[0].name: layer.outputs[0].name for layer in clamps if readers[layer.inputs[0].name] == 1}
 
 
 def _results(network: Network) -> list[tuple[str, NamedTensor]]:

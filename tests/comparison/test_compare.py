@@ -209,6 +209,23 @@ def test_noise_against_another_arithmetic():
     assert 40 < layers["second"].own_snr < math.inf == layers["flat"].own_snr
 
 
+def test_a_relu_that_is_left_to_the_range_of_the_codes_is_no_noise():
+    weights, codes = random((20, 30), Encoding("qsymm_s8", 0.002)), Encoding("qasymm_u8", 0.01)
+
+    def dense(weights, to, *later, **options):
+        builder = refops.NetworkBuilder()
+        y = builder.add(ops.FullyConnected(), builder.input("x", TensorInfo((1, 20), to)), weights, to=to)
+        return builder.build(builder.add(*later, y) if later else y, **options)
+
+    original, xs = (
+        dense(weights.decode(), "float32", ops.Activation(function="relu")),
+        random((9, 1, 20), codes).data // 2,
+    )
+    assert refops.quantization_error(dense(weights, codes), [xs], against=original).layers[0].own_snr > 30
+    assert refops.quantization_error(dense(weights, codes, arithmetic="onnxruntime"), [xs]).layers[0].own_snr > 30
+    assert refops.quantization_error(dense(weights, codes), [xs]).layers[0].saturated > 0.3
+
+
 def test_noise_casts_codes_as_the_model_does():
     builder, codes = refops.NetworkBuilder(), Encoding("qasymm_s8", 0.01)
     y = builder.add(ops.Cast(), builder.input("x", TensorInfo((50,), codes)), to="float32")

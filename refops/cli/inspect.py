@@ -43,7 +43,7 @@ class _Findings:
         self.loads = bool(listing.network) and not any(entry.causes for entry in listing.entries)
         self.refusals = {layer.name: cause for layer in self.layers if (cause := self._refusal(layer))}
         self.lacking = [entry for entry in listing.entries if arithmetic and arithmetic.name in entry.missing_from]
-        self.lacks = {name: entry.kind for entry in self.lacking for name in entry.layers}
+        self.lacks = {name: entry.missing_from[str(arithmetic)] for entry in self.lacking for name in entry.layers}
         if self.loads and arithmetic and not self.refusals:
             listing.whole().compile("numpy", arithmetic)  # it may name layers that the model does not have
 
@@ -72,7 +72,7 @@ class _Findings:
             refused = sum(bool(self._causes(entry)) for entry in self.listing.entries)
             summary = f"In {self.arithmetic.name!r} arithmetic refops refuses {text.counted(refused, 'operator')}."
             if self.lacking:
-                kinds = ", ".join(dict.fromkeys(entry.kind for entry in self.lacking))
+                kinds = ", ".join(dict.fromkeys(entry.missing_from[str(self.arithmetic)] for entry in self.lacking))
                 summary += f" The real runtime lacks {kinds}."
             parts.append(text.printable(summary))
         return "\n\n".join(parts)
@@ -86,9 +86,9 @@ class _Findings:
 
     def _operator_table(self) -> str:
         """The file's own operators, as some have no layers."""
-        lacking, rows = set(map(id, self.lacking)), []
+        rows = []
         for entry in self.listing.entries:
-            note = self._note(self._causes(entry), entry.kind if id(entry) in lacking else None)
+            note = self._note(self._causes(entry), entry.missing_from.get(str(self.arithmetic)))
             rows.append((entry.place, entry.kind, text.shortened(entry.name), note))
         return text.table(("place", "operator", "tensor", ""), rows)
 

@@ -32,8 +32,8 @@ class Entry:
     """Why it was refused."""
     layers: list[str] = field(default_factory=list)
     """The names of the layers that it became. It has none if it was folded, or could not be judged."""
-    missing_from: tuple[str, ...] = ()
-    """The arithmetics whose real runtime has no such operator."""
+    missing_from: dict[str, str] = field(default_factory=dict)
+    """For each arithmetic whose real runtime cannot run it, the operator or the type that it lacks."""
 
     def __str__(self) -> str:
         label = f"{self.place} {text.shortened(self.name)!r}" if self.name else self.place

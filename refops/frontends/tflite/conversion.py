@@ -8,6 +8,7 @@ from refops.errors import RefopsError
 from refops.frontends.assembly import Constant, Value
 from refops.frontends.listing import Entry
 from refops.frontends.tflite import tensors
+from refops.frontends.tflite.availability import missing_from
 from refops.frontends.tflite.file import FileOperator
 from refops.frontends.tflite.node import BUILTINS, Node
 from refops.frontends.tflite.subgraph import Loading, Subgraph
@@ -27,18 +28,6 @@ _TAKERS = {
     "COMPLEX64": ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"),
     "RESOURCE": ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "WHILE", "IF", "STABLEHLO_COMPOSITE"),
 }
-# The builtins that TFLite Micro has.
-_IN_MICRO = """
-    ABS ADD ADD_N ARG_MAX ARG_MIN ASSIGN_VARIABLE AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_ARGS
-    BROADCAST_TO CALL_ONCE CAST CEIL CONCATENATION CONV_2D COS CUMSUM DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE DIV
-    DYNAMIC_UPDATE_SLICE ELU EMBEDDING_LOOKUP EQUAL EXP EXPAND_DIMS FILL FLOOR FLOOR_DIV FLOOR_MOD FULLY_CONNECTED
-    GATHER GATHER_ND GREATER GREATER_EQUAL HARD_SWISH IF L2_NORMALIZATION L2_POOL_2D LEAKY_RELU LESS LESS_EQUAL LOG
-    LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NEG
-    NOT_EQUAL PACK PAD PADV2 PRELU QUANTIZE READ_VARIABLE REDUCE_ALL REDUCE_MAX REDUCE_MIN RELU RELU6 RESHAPE
-    RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 ROUND RSQRT SELECT_V2 SHAPE SIN SLICE SOFTMAX SPACE_TO_BATCH_ND
-    SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARE SQUARED_DIFFERENCE SQUEEZE STRIDED_SLICE SUB SUM SVDF TANH TRANSPOSE
-    TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNPACK VAR_HANDLE WHILE ZEROS_LIKE
-""".split()  # noqa: SIM905
 
 
 def convert(subgraph: Subgraph, slots: Iterable[int]) -> list[Value] | None:
@@ -48,8 +37,7 @@ def convert(subgraph: Subgraph, slots: Iterable[int]) -> list[Value] | None:
     for number, operator in enumerate(graph.operators):
         name = subgraph.names[operator.outputs[0]] if operator.outputs else ""
         with assembly.converting(Entry(f"layer {number}{within}", name, operator.kind)) as entry:
-            if operator.custom_name is None and operator.kind not in _IN_MICRO:
-                entry.missing_from = ("tflite-micro", "tflite-micro-2026.02")
+            entry.missing_from = missing_from(operator, graph.tensors)
             entry.causes += _obstacles(subgraph, operator)
             if not entry.causes:
                 BUILTINS[operator.kind if operator.custom_name is None else "CUSTOM"](Node(subgraph, operator))

@@ -42,7 +42,7 @@ class Comparison(Report):
 
     title = "Device against reference"
 
-    arithmetic: Arithmetic
+    judged_in: Arithmetic
     tensors: dict[str, TensorComparison]
     """By name, in the order in which they are computed."""
     _run: Run
@@ -50,6 +50,11 @@ class Comparison(Report):
 
     def __repr__(self) -> str:
         return f"<Comparison of {len(self.tensors)} tensors, first_mismatch={self.first_mismatch!r}>"
+
+    @property
+    def arithmetic(self) -> str:
+        """The name of the one that it is judged in."""
+        return self.judged_in.name
 
     @property
     def mismatches(self) -> list[TensorComparison]:
@@ -99,12 +104,12 @@ class Comparison(Report):
         return [row(x) for x in self.tensors.values()]
 
     def summary(self) -> list[str]:
-        verdict = self._verdict(repr(self.arithmetic.name))
+        verdict = self._verdict(repr(self.arithmetic))
         if self.better is None:
             return [verdict, *self.first_findings(), *self._advice(), *self.reservations()]
         alike = ", ".join(repr(other.name) for other in self._as_good(self.better))
         return [
-            f"The dump is better explained by {self._named(self.better.arithmetic)} arithmetic"
+            f"The dump is better explained by {self._named(self.better.judged_in)} arithmetic"
             + (f", or equally by {alike}." if alike else "."),
             self.better._verdict("that"),
             *self.better.first_findings(),
@@ -117,7 +122,7 @@ class Comparison(Report):
         """The other named arithmetics in which the same tensors match."""
         matching = [self.tensors[name] for name, x in better.tensors.items() if x.matches and x.layers]
         for other in ARITHMETICS.values():
-            if other not in (self.arithmetic, better.arithmetic) and not other.tolerance.steps:
+            if other not in (self.judged_in, better.judged_in) and not other.tolerance.steps:
                 explains_all = all(x.is_explained_by(other) for x in matching if not x.matches)
                 if explains_all and all(x.is_equal_in(other) for x in matching if x.matches):
                     yield other
@@ -154,9 +159,9 @@ class Comparison(Report):
         return f"Mismatches in {name} arithmetic: {len(self.mismatches)} of {len(self.tensors)} tensors{over}."
 
     def _named(self, other: Arithmetic) -> str:
-        if other.name != self.arithmetic.name:
+        if other.name != self.arithmetic:
             return repr(other.name)
-        changed = other.rescale if other.rescale and other.rescale != self.arithmetic.rescale else other.accumulator
+        changed = other.rescale if other.rescale and other.rescale != self.judged_in.rescale else other.accumulator
         return f"{fitting.describe(changed)}, in otherwise {other.name!r}"
 
     @staticmethod
@@ -197,8 +202,8 @@ class Comparison(Report):
 
     def charts(self) -> Iterator[Chart]:
         if self.better:
-            yield from self.better._charts(f" in {self._named(self.better.arithmetic)} arithmetic", MOST_DETAILS)
-            yield from self._charts(f" in {self.arithmetic.name!r} arithmetic", 0)
+            yield from self.better._charts(f" in {self._named(self.better.judged_in)} arithmetic", MOST_DETAILS)
+            yield from self._charts(f" in {self.arithmetic!r} arithmetic", 0)
         else:
             yield from self._charts("", MOST_DETAILS)
 
@@ -231,7 +236,7 @@ class Comparison(Report):
             | {"cause": x.cause and x.cause.as_dict(), "pattern": None if x.cause else x.pattern}
             for x in self.tensors.values()
         ]
-        return {"arithmetic": self.arithmetic.name, "first_mismatch": self.first_mismatch, "tensors": tensors}
+        return {"arithmetic": self.arithmetic, "first_mismatch": self.first_mismatch, "tensors": tensors}
 
 
 def _some(names: Sequence[str]) -> str:

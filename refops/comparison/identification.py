@@ -52,12 +52,12 @@ class Identification(Report):
     @property
     def arithmetic(self) -> Arithmetic | None:
         """One that reproduces the dump, or None."""
-        return None if self.closest.mismatches else self.closest.arithmetic
+        return None if self.closest.mismatches else self.closest.judged_in
 
     @property
     def changes(self) -> dict[str, Any]:
         """The fields in which the closest arithmetic differs from its base."""
-        fields = {name: getattr(self.closest.arithmetic, name) for name in ("rescale", "accumulator", "rounding")}
+        fields = {name: getattr(self.closest.judged_in, name) for name in ("rescale", "accumulator", "rounding")}
         return {name: value for name, value in fields.items() if value != getattr(self.base, name)}
 
     def rows(self) -> list[Sequence[object]]:
@@ -120,7 +120,7 @@ class Identification(Report):
     def _alike(self) -> Iterator[str]:
         if self.bases:
             yield ", ".join(repr(x.name) for x in self.bases) + (" as the base" if self.changes else "")
-        others = [x for x in self.rescales if x != self.closest.arithmetic.rescale]
+        others = [x for x in self.rescales if x != self.closest.judged_in.rescale]
         for rounding in dict.fromkeys(x.rounding for x in others):
             alike = [x for x in others if x.rounding == rounding]
             widths = _ranges(x.multiplier_bits for x in alike)
@@ -129,7 +129,7 @@ class Identification(Report):
                 if len(alike) == 1
                 else f"{rounding!r} rounding with a multiplier of {widths} bits"
             )
-        narrow = [x for x in self.accumulators if x != self.closest.arithmetic.accumulator]
+        narrow = [x for x in self.accumulators if x != self.closest.judged_in.accumulator]
         for overflow in dict.fromkeys(x.overflow for x in narrow):
             yield f"an accumulator that {overflow}s at {_ranges(x.bits for x in narrow if x.overflow == overflow)} bits"
         if self.bits:
@@ -149,13 +149,13 @@ def identify(network: Network, inputs: Sequence[Tensor], dump: Dump, *, state: S
     named = {name: _tried(run, arithmetic) for name, arithmetic in ARITHMETICS.items()}
     # If all refuse the model, its own says why.
     usable = [x for x in named.values() if x] or [judged(run, network.arithmetic, Limits())]
-    usable.sort(key=lambda x: x.arithmetic != network.arithmetic)
+    usable.sort(key=lambda x: x.judged_in != network.arithmetic)
     closest = min(usable, key=_distance)
-    base = closest.arithmetic
+    base = closest.judged_in
 
     # No search changes the layers that sum no products, so those choose the base.
     fewest = min(map(_distance_without_products, usable))
-    bases = [x.arithmetic for x in usable if _distance_without_products(x) == fewest]
+    bases = [x.judged_in for x in usable if _distance_without_products(x) == fewest]
     search = Search(run, base if _is_exact(closest) else bases[0])
     for other, changes in () if _is_exact(closest) else _candidates(search, bases, usable):
         tried = _tried(run, other.replace(name=_NAME, **changes))
@@ -171,7 +171,7 @@ def identify(network: Network, inputs: Sequence[Tensor], dump: Dump, *, state: S
 
 
 def _add_look_alikes(found: Identification, search: Search, bases: list[Arithmetic]) -> None:
-    arithmetic, changes = found.closest.arithmetic, found.changes
+    arithmetic, changes = found.closest.judged_in, found.changes
 
     def does_as_well(comparison: Comparison | None) -> bool:
         return comparison is not None and _distance(comparison) == _distance(found.closest)
@@ -197,7 +197,7 @@ def _candidates(
 ) -> Iterator[tuple[Arithmetic, dict[str, Any]]]:
     """A base, and what to change in it."""
     yield from search.candidates(bases)
-    for base in (x.arithmetic for x in named if x.arithmetic.rescale is None):
+    for base in (x.judged_in for x in named if x.judged_in.rescale is None):
         yield from ((base, {"rounding": rounding}) for rounding in ROUNDINGS if rounding != base.rounding)
 
 

@@ -76,7 +76,7 @@ def test_the_planted_device_is_sound_without_a_fault():
 @pytest.mark.parametrize("fault", ["bias", "scale", "accumulator: wrap"])
 def test_a_better_arithmetic_leads(fault):
     report = refops.compare(NET, [X], planted.dump(NET, X, 2, fault))
-    assert (report.arithmetic.name, report.first_mismatch, report.tensors["y0"].cause.kind) == (
+    assert (report.arithmetic, report.first_mismatch, report.tensors["y0"].cause.kind) == (
         "armnn",
         "y0",
         "arithmetic",

@@ -37,11 +37,12 @@ def test_what_an_arithmetic_cannot_run_is_marked(command, loads):
 
     status, printed, _ = command("inspect model.tflite --arithmetic tflite-micro")
     marked = [[mark for mark in ("REFUSED:", "MISSING:") if mark in row] for row in rows(printed)]
-    wanted = [["REFUSED:"], ["MISSING:"]] if loads else [["REFUSED:"], ["MISSING:"], ["REFUSED:"]]
+    wanted = [["REFUSED:", "MISSING:"], ["MISSING:"], *([] if loads else [["REFUSED:"]])]
+    assert "has no ADD of UINT8" in printed
     assert (status, [marks for marks in marked if marks]) == (0, wanted)
     operators = json.loads(command("inspect model.tflite --arithmetic tflite-micro --json").printed)["operators"]
     found = [(bool(operator["refused"]), operator["missing_from_runtime"]) for operator in operators[:3]]
-    assert found == [(True, False), (False, False), (False, True)]
+    assert found == [(True, True), (False, False), (False, True)]
     assert command("inspect model.tflite --arithmetic litert").printed.count("REFUSED") == (0 if loads else 1)
     status, printed, told = command("inspect model.tflite")
     assert (status, "Mystery" in printed, "Mystery" in told) == ((0, False, False) if loads else (2, True, True))

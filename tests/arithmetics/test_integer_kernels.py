@@ -380,6 +380,10 @@ def test_sequence_lstm(release, data):
     inner = [model.tensor(Encoding(S16, draw.scale(2**-12, 1)), [0]) for _ in GATES]
     inner.append(model.tensor(draw.encoding(1, spread=1) if projection else state, [0]))
     options = {"cellClip": draw.one_of(0.0, 0.7, 10.0), "projClip": draw.one_of(0.0, 0.4) * projection}
-    kind = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-    model.add(kind, operands, state, inner, fusedActivationFunction=4, timeMajor=time_major, **options)
+    if not draw.micro and not time_major and draw.one_of(False, True):
+        operands[0] = model.add("RESHAPE", [model.add("SLICE", [0, [0, 0, 0], [3, 1, 7]], x.encoding), [3, 7]], x.encoding)
+        model.add("LSTM", operands, state, inner, fusedActivationFunction=4, **options)
+    else:
+        kind = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+        model.add(kind, operands, state, inner, fusedActivationFunction=4, timeMajor=time_major, **options)
     draw.check(model)

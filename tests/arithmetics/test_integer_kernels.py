@@ -381,7 +381,9 @@ def test_sequence_lstm(release, data):
     inner.append(model.tensor(draw.encoding(1, spread=1) if projection else state, [0]))
     options = {"cellClip": draw.one_of(0.0, 0.7, 10.0), "projClip": draw.one_of(0.0, 0.4) * projection}
     if not draw.micro and not time_major and draw.one_of(False, True):
-        operands[0] = model.add("RESHAPE", [model.add("SLICE", [0, [0, 0, 0], [3, 1, 7]], x.encoding), [3, 7]], x.encoding)
+        operands[0] = model.add(
+            "RESHAPE", [model.add("SLICE", [0, [0, 0, 0], [3, 1, 7]], x.encoding), [3, 7]], x.encoding
+        )
         model.add("LSTM", operands, state, inner, fusedActivationFunction=4, **options)
     else:
         kind = "UNIDIRECTIONAL_SEQUENCE_LSTM"

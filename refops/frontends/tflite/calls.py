@@ -9,10 +9,11 @@ from refops.frontends.limits import Limits
 from refops.frontends.tflite.file import FileModel, FileOperator
 
 # The options that name the subgraphs which an operator calls, and how many of its operands they do not get.
-_CALLS = {
+CALLERS = {
     "WHILE": (("CondSubgraphIndex", "BodySubgraphIndex"), 0),
     "IF": (("ThenSubgraphIndex", "ElseSubgraphIndex"), 1),
     "STABLEHLO_COMPOSITE": (("DecompositionSubgraphIndex",), 0),
+    "STABLEHLO_CASE": ((), 1),
     "CALL_ONCE": (("InitSubgraphIndex",), 0),
 }
 
@@ -46,11 +47,13 @@ class Reach:
 
 
 def callees(operator: FileOperator) -> list[int]:
-    return [operator.options.get(name, 0) for name in _CALLS.get(operator.kind, ((), 0))[0]]
+    if operator.kind == "STABLEHLO_CASE":
+        return [int(number) for number in operator.options.get("Branches", ())]
+    return [operator.options.get(name, 0) for name in CALLERS.get(operator.kind, ((), 0))[0]]
 
 
 def arguments(operator: FileOperator) -> tuple[int, ...]:
-    return operator.inputs[_CALLS[operator.kind][1] :]
+    return operator.inputs[CALLERS[operator.kind][1] :]
 
 
 def passed_handles(operator: FileOperator, handles: Handles) -> Handles:

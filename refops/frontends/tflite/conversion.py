@@ -9,6 +9,7 @@ from refops.frontends.assembly import Constant, Value
 from refops.frontends.listing import Entry
 from refops.frontends.tflite import tensors
 from refops.frontends.tflite.availability import missing_from
+from refops.frontends.tflite.calls import CALLERS
 from refops.frontends.tflite.file import FileOperator
 from refops.frontends.tflite.node import BUILTINS, Node
 from refops.frontends.tflite.subgraph import Loading, Subgraph
@@ -26,7 +27,7 @@ _SHARED_OPTIONS = {
 # The types that have no encoding, and the operators that take them nonetheless.
 _TAKERS = {
     "COMPLEX64": ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"),
-    "RESOURCE": ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "WHILE", "IF", "STABLEHLO_COMPOSITE"),
+    "RESOURCE": ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", *CALLERS),
 }
 
 

@@ -21,6 +21,7 @@ MOST_AXES = 16
 _DEEPEST_OPTION = 8
 # The schema has these since the `tflite` package was made.
 _NEWER_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_CASE, _CASE_OPTIONS = 209, 23  # in BuiltinOperator and BuiltinOptions2
 _BLOCKWISE = 2  # in QuantizationDetails
 
 
@@ -223,7 +224,7 @@ class _Reader:
         """What to call an operator, and its own name if it is a custom one."""
         # Old files have only the 8-bit field, and some new ones only the wide one.
         code = max(_integer_field(table._tab, 3), table.DeprecatedBuiltinCode())
-        kind = _names(tflite.BuiltinOperator).get(code, f"builtin number {code}")
+        kind = (_names(tflite.BuiltinOperator) | {_CASE: "STABLEHLO_CASE"}).get(code, f"builtin number {code}")
         if kind != "CUSTOM":
             return kind, None
         name = self.text(table.CustomCode())
@@ -247,6 +248,8 @@ class _Reader:
         union = "BuiltinOptions2" if table.BuiltinOptions2Type() else "BuiltinOptions"
         name = _names(getattr(tflite, union)).get(getattr(table, f"{union}Type")(), "")
         stored = getattr(table, union)()
+        if stored is not None and table.BuiltinOptions2Type() == _CASE_OPTIONS:  # laid out as this older table is
+            return "StablehloCaseOptions", {"Branches": self.vector(_member("Int32Vector", stored), "Values")}
         if stored is None or not hasattr(tflite, name):
             return "", {}
         options = _member(name, stored)

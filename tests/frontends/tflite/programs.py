@@ -163,6 +163,15 @@ def choice():
     return model
 
 
+def switch():
+    """An index that is out of range takes the last branch."""
+    model = Model()
+    index = model.input(number(-1))
+    branches = [branch(model, kind) for kind in ("NEG", "ABS", "SIN")]
+    call(model, "STABLEHLO_CASE", [index, model.input(X)], [X], branchSubgraphIndices=branches)
+    return model
+
+
 def handle_in_a_branch():
     """Only one branch assigns the variable, whose handle it is given."""
     model = with_variable(X)
@@ -223,6 +232,7 @@ IN_BOTH_RUNTIMES = {
     "choice": choice,
 }
 PROGRAMS = IN_BOTH_RUNTIMES | {
+    "switch": switch,
     "list of rows": list_of_rows,
     "handle in a branch": handle_in_a_branch,
     "shape passed to a composite": shape_passed_to_a_composite,

@@ -102,3 +102,8 @@ def test_a_refusal_inside_names_its_subgraph():
 def test_a_variable_tensor_of_a_subgraph():
     with pytest.raises(RefopsError, match="LiteRT does not keep"):
         load_tflite(bytes(programs.rnn_in_a_composite()))
+
+
+def test_each_case_of_a_switch():
+    content, frames = bytes(programs.switch()), [np.arange(-2, 5, dtype=np.int32), np.stack([X] * 7)]
+    assert_close(load_tflite(content).compile().map(*frames), runtimes.LiteRt(content, xnnpack=True).map(*frames))

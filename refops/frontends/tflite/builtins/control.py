@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from refops import ops
 from refops.errors import expect
 from refops.frontends.assembly import Constant, Value
 from refops.frontends.listing import AfterProblem
@@ -9,8 +12,8 @@ from refops.frontends.tflite import calls
 from refops.frontends.tflite.conversion import convert
 from refops.frontends.tflite.node import Node, builtin
 from refops.frontends.tflite.subgraph import Subgraph
-from refops.network import Composite, If, Network, While
-from refops.storage import BOOL, Encoding
+from refops.network import Composite, If, Network, NetworkBuilder, While
+from refops.storage import BOOL, Encoding, TensorInfo
 
 
 class _Call:
@@ -112,6 +115,28 @@ def _if(node: Node) -> None:
     else:
         then_branch, else_branch = map(call.branch, numbers)
         call.emit(If(then_branch=then_branch, else_branch=else_branch), condition, outputs=node.operator.outputs)
+
+
+@builtin("STABLEHLO_CASE")
+def _case(node: Node) -> None:
+    call, index = _Call(node), node.as_indices(node.scalar(0))
+    branches = [call.branch(number) for number in calls.callees(node.operator)]
+    expect(branches, "the number of branches", 0, "1 or more")
+    zero, last = (np.array(number, index.info.dtype) for number in (0, len(branches) - 1))
+    index = node.step(ops.Select(), node.step(ops.Comparison(operation="less"), index, zero), last, index)
+    call.emit(Composite(body=_switch(branches, 0, index.info), title="case"), index, outputs=node.operator.outputs)
+
+
+def _switch(branches: Sequence[Network], first: int, index: TensorInfo) -> Network:
+    """A network of an index and the branches' inputs, which halves the branches until one is left."""
+    builder, half = NetworkBuilder(), len(branches) // 2
+    chosen = builder.input("index", index)
+    x = [builder.input(f"x{slot}", tensor.info) for slot, tensor in enumerate(branches[0].inputs)]
+    if not half:
+        return builder.build(builder.add(Composite(body=branches[0]), *x))
+    is_lower = builder.add(ops.Comparison(operation="less"), chosen, np.array(first + half, index.dtype))
+    lower, upper = _switch(branches[:half], first, index), _switch(branches[half:], first + half, index)
+    return builder.build(builder.add(If(then_branch=lower, else_branch=upper), is_lower, chosen, *x))
 
 
 @builtin("WHILE")

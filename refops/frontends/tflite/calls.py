@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from refops.errors import expect
 from refops.frontends.limits import Limits
-from refops.frontends.tflite.file import FileModel, FileOperator
+from refops.frontends.tflite.file import FileGraph, FileModel, FileOperator
 
 # The options that name the subgraphs which an operator calls, and how many of its operands they do not get.
 CALLERS = {
@@ -60,10 +60,15 @@ def passed_handles(operator: FileOperator, handles: Handles) -> Handles:
     return {slot: handles[i] for slot, i in enumerate(arguments(operator)) if i in handles}
 
 
+def _size(graph: FileGraph) -> int:
+    """The work of converting it, in operators. Sixteen tensors cost about as much as one."""
+    return len(graph.operators) + len(graph.tensors) // 16
+
+
 class Calls:
     def __init__(self, file: FileModel, limits: Limits) -> None:
         self.file, self.limits = file, limits
-        self._in_file = sum(len(graph.operators) for graph in file.graphs)
+        self._in_file = sum(map(_size, file.graphs))
         self._found: dict[object, Reach] = {}
 
     def reach(self, number: int, passed: Handles, callers: tuple[int, ...] = ()) -> Reach:
@@ -75,10 +80,10 @@ class Calls:
         return self._found[key]
 
     def _walk(self, number: int, passed: Handles, callers: tuple[int, ...]) -> Reach:
-        graph, reach = self.file.graph(number), Reach()
+        graph = self.file.graph(number)
+        reach = Reach(operators=_size(graph))
         handles = {i: passed[slot] for slot, i in enumerate(graph.inputs) if slot in passed}
         for operator in graph.operators:
-            reach.operators += 1
             if operator.kind == "VAR_HANDLE":
                 handles |= dict.fromkeys(operator.outputs, Resource.of(operator))
             elif operator.kind.endswith("_VARIABLE") and operator.inputs and operator.inputs[0] in handles:

@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from refops import Encoding, QTensor
+from tests.conftest import THOROUGH
 from tests.support.tflite_files import Model, encoding_of, one_layer, stored
 
 F, I32, I64, BOOL = "float32", "int32", "int64", "bool"
@@ -13,10 +14,13 @@ DRAWERS = []
 """For each: the builtin, the runtime, the types, and the function that makes a model from a Draw and the builtin."""
 
 
-def draws(*kinds, litert=(), micro=()):
+def draws(*kinds, litert=(), micro=(), xnnpack=()):
+    """LiteRT's default engine has what its reference kernels have, which a thorough run checks, and `xnnpack`."""
+    offered = {"litert": litert, "tflite-micro": micro, "xnnpack": xnnpack or (litert if THOROUGH else ())}
+
     def register(function):
         for kind in kinds:
-            DRAWERS.extend((kind, *pair, function) for pair in [("litert", litert), ("tflite-micro", micro)] if pair[1])
+            DRAWERS.extend((kind, *pair, function) for pair in offered.items() if pair[1])
         return function
 
     return register
@@ -57,16 +61,17 @@ def mixed(kind, operands, to, **options):
 # Elementwise
 
 
-@draws("COS", "ROUND", "ZEROS_LIKE", litert=[F], micro=[F])
+@draws("COS", "ROUND", litert=[F], micro=[F])
+@draws("ZEROS_LIKE", litert=[F, I64], micro=[F, S8, I32])
 @draws("SIGN", litert=[F, I32])
 @draws("RELU_0_TO_1", "RELU_N1_TO_1", litert=[F, S8, U8])
 def unary(draw, kind):
     return one_layer(kind, [values(draw, *any_shape(draw))], [], draw.encoding(2))
 
 
-@draws("GELU", litert=[F])
+@draws("GELU", litert=[F, S8, U8, S16])
 def gelu(draw, kind):
-    return one_layer(kind, [values(draw, 50) * 3], [], F, approximate=True)
+    return one_layer(kind, [values(draw, 50)], [], draw.encoding(), approximate=True)
 
 
 @draws("FLOOR_MOD", litert=[F, I32, I64], micro=[F])
@@ -79,6 +84,13 @@ def binary(draw, kind):
         y = y // 25 if draw.type != F else y
         y = np.where(y == 0, 3, y).astype(x.dtype)
     return one_layer(kind, [x, y], [], draw.type)
+
+
+@draws("STABLEHLO_AND", xnnpack=[I32, BOOL])
+@draws("STABLEHLO_SHIFT_LEFT", xnnpack=[I32])
+def bitwise(draw, kind):
+    x = values(draw, 9)
+    return one_layer(kind, [x, integers(draw, 0, 20, 9) if "SHIFT" in kind else values(draw, 9)], [], draw.type)
 
 
 @draws("FAKE_QUANT", litert=[F])
@@ -187,7 +199,12 @@ def lookup(draw, kind):
     table = values(draw, *any_shape(draw, 2, 3))
     if draw.type == S8:
         table = QTensor(stored(table), Encoding(S8, table.encoding.scale))
-    return one_layer(kind, [integers(draw, 0, table.shape[0] - 1, 7)], [table], encoding_of(table))
+    return one_layer(
+        kind,
+        [integers(draw, 0, table.shape[0] - 1, 7)],
+        [table],
+        draw.one_of(encoding_of(table), F) if draw.type == S8 else draw.type,
+    )
 
 
 @draws("SLICE", litert=MOVABLE, micro=[F, S8])
@@ -195,7 +212,10 @@ def slice_from_computed(draw, kind):
     x = values(draw, *any_shape(draw))
     size = [draw.size(1, n) for n in x.shape]
     begin = np.array([draw.size(0, n - length) for n, length in zip(x.shape, size, strict=True)], I32)
-    return one_layer(kind, [x, begin], [size], encoding_of(x))
+    declared = [-1 if start + length == n else length for n, start, length in zip(x.shape, begin, size, strict=True)]
+    model = one_layer(kind, [x, begin], [draw.one_of(size, declared)], encoding_of(x))
+    model.graph.tensors[-1].shape = size
+    return model
 
 
 @draws("STRIDED_SLICE", litert=[F, S8])

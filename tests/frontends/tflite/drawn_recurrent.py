@@ -13,7 +13,7 @@ def variable(model, *shape, encoding=F):
 
 def is_hybrid(draw):
     """Whether the weights are int8, under float activations."""
-    return draw.runtime == "litert" and draw.one_of(False, True)
+    return draw.runtime != "tflite-micro" and draw.one_of(False, True)
 
 
 def weights(draw, *shape, hybrid=False):
@@ -83,8 +83,10 @@ def svdf(draw, kind):
         operands[2] = operands[2] if draw.runtime == "tflite-micro" else draw.one_of(operands[2], None)
         state, activation = Encoding(F), draw.size(0, 3)
     else:
-        short = draw.runtime == "litert" or draw.one_of(True, False)
+        short = draw.runtime != "tflite-micro" or draw.one_of(True, False)
         state, time = (draw.encoding(reach, "qsymm_s16" if short else "qsymm_s8") for reach in (16, 1))
+        if not short and draw.one_of(False, True):  # wide enough that TFLite Micro's state cannot wrap
+            state = Encoding(S8, draw.scale(8, 0.5), draw.size(-20, 20))
         bias = Encoding("int32", np.float32(state.scale) * np.float32(time.scale))
         operands = [
             draw.tensor(filters, 6, encoding=draw.encoding(1, "qsymm_s8")),

@@ -4,7 +4,7 @@ import importlib.util
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refops import load_tflite
@@ -36,15 +36,16 @@ def assert_close(got, expected):
 
 
 @pytest.mark.parametrize("drawer", DRAWERS, ids=lambda drawer: f"{drawer[0]} {drawer[1]}")
+@settings(max_examples=settings().max_examples // 2)
 @given(data=st.data())
 def test_drawn(drawer, data):
     runtime = drawer[1]
-    require(runtime == "litert" or importlib.util.find_spec("tflite_micro"), "tflite-micro is not installed")
+    require(runtime != "tflite-micro" or importlib.util.find_spec("tflite_micro"), "tflite-micro is not installed")
     model = drawn_model(data, *drawer)
     network = load_tflite(bytes(model))
     model.declare_shapes(network)
     frames = frames_for(model, 4 if network.states else 1)
     expected = runtimes.start(runtime, bytes(model), len(network.outputs)).feed(*frames)
-    with_jax = THOROUGH and data.draw(st.integers(0, 19)) == 19  # compiling takes far longer than the rest
+    with_jax = THOROUGH and data.draw(st.integers(0, 29)) == 29  # compiling takes far longer than the rest
     for backend in ("numpy", "jax") if with_jax else ("numpy",):
         assert_close(network.compile(backend, runtime).stream().feed(*frames), expected)

@@ -20,8 +20,11 @@ def _slice(node: Node) -> None:
         size = [n - start if length == -1 else length for n, start, length in zip(x.shape, begin, size, strict=True)]
         node.emit(ops.Slice(begin=begin, size=tuple(size)), x)
     else:
-        # A size of -1 is fixed only if its start is 0, and DynamicSlice then refuses any other.
-        size = [n if length == -1 else length for n, length in zip(x.shape, size, strict=True)]
+        # A size of -1 is the declared one. If that is open, its start must be 0: DynamicSlice refuses any other.
+        declared = node.subgraph.graph.tensors[node.output()]
+        is_open = node.subgraph.resized or -1 in declared.signature or len(declared.shape) != len(size)
+        rest = x.shape if is_open else declared.shape
+        size = [n if length == -1 else length for n, length in zip(rest, size, strict=True)]
         node.emit(ops.DynamicSlice(size=tuple(size)), x, node.indices(1))
 
 

@@ -12,6 +12,7 @@ from refops.errors import expect
 from refops.frontends.assembly import Value
 from refops.frontends.tflite.node import Node, builtin
 from refops.ops.core.fields import axes_of, axis_of, resized
+from refops.storage import BOOL
 
 # The operators that can combine two values, as functions of ScatterNd.
 _COMBINERS: dict[str, Any] = {
@@ -28,6 +29,16 @@ _WINDOW_FUNCTIONS = {1: "add", 2: "mul", 3: "min", 4: "max", 5: "min", 6: "max"}
 @builtin("STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM")
 def _elementwise(node: Node) -> None:
     node.emit(ops.ElementwiseBinary(operation=_ELEMENTWISE[_COMBINERS[node.operator.kind]]), *node.inputs())
+
+
+@builtin("STABLEHLO_AND", "STABLEHLO_SHIFT_LEFT")
+def _bitwise(node: Node) -> None:
+    if node.operator.kind == "STABLEHLO_SHIFT_LEFT":
+        node.emit(ops.ElementwiseBinary(operation="left_shift"), *node.inputs())
+    elif node.output_encoding() == BOOL:
+        node.emit(ops.LogicalBinary(operation="and"), *node.inputs())
+    else:
+        node.emit(ops.ElementwiseBinary(operation="bitwise_and"), *node.inputs())
 
 
 def _combiner(node: Node, option: str) -> Any:

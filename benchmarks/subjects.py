@@ -9,6 +9,7 @@ import refops
 from benchmarks.timing import seconds
 from refops import TensorHandle, TensorInfo, ops
 from tests.support import cases
+from tests.support.armnn import Refused
 from tests.support.real_models import RUNTIMES_OF, RealModel
 from tests.support.runtimes import stacked
 from tests.support.tensors import assert_promise, host
@@ -87,7 +88,7 @@ class Model(RealModel):
 
     def __init__(self, options, name):
         super().__init__(folder_of(options, name), name)
-        self.armnn = options.armnn if "armnn" in RUNTIMES_OF.get(name, ()) else None
+        self.armnn = options.armnn
         self._outputs = functools.cache(self._find_outputs)
 
     def repeated_inputs(self, count):
@@ -107,10 +108,13 @@ class Model(RealModel):
         """None without Arm NN, or where it cannot run the model."""
         if not self.armnn:
             return None
-        return self.armnn.model(self.path, self.sample(), self.network.outputs, repeat)[0]
+        try:
+            return self.armnn.model(self.path, self.sample(), self.network.outputs, repeat)[0]
+        except Refused:
+            return None
 
     def _find_outputs(self, arithmetic):
-        if arithmetic == "armnn" and not self.armnn:
+        if arithmetic == "armnn" and not (self.armnn and "armnn" in RUNTIMES_OF[self.name]):
             return stacked([host(self.network(*self.sample(i))) for i in range(self.count)])
         return self.outputs(arithmetic, self.armnn)
 

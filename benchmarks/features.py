@@ -159,13 +159,13 @@ def halved_sum(xp, call, x, y):
 def arithmetics(options):
     """No runtime has a custom arithmetic, so single calls on NumPy give the outputs that it must have."""
     model = Model(options, SPEED_SET["ResNet"])
-    own_kernel = NPU.replace(kernels={ops.ElementwiseBinary: halved_sum})
+    own_kernel = MICRO.replace(kernels={ops.ElementwiseBinary: halved_sum})
     with tempfile.TemporaryDirectory() as folder:
         refops.write_arithmetic(NPU, file := Path(folder, "npu.toml"))
         for label, arithmetic, option in (
             ('"tflite-micro"', MICRO, None),
             ("its own rescaling and accumulator", NPU, file),
-            ("and a kernel in Python", own_kernel, None),
+            ("a kernel in Python", own_kernel, None),
         ):
             expected = np.stack([model.network(x, arithmetic=arithmetic).data for x in model.inputs[0]])
 

@@ -105,11 +105,11 @@ class Times:
             self._known[way] = None if fault else timing
         return self._known[way]
 
-    def earlier(self, way):
+    def earlier(self, row):
         """A release that refuses the model, or gives other outputs, has no times for it."""
         if self._earlier:
-            timing = self._earlier.submit(time_way, self.model.path, way, self._inputs).result()
-            if not self._fault(timing, way):
+            timing = self._earlier.submit(time_way, self.model.path, row.way, self._inputs, row.is_first).result()
+            if not self._fault(timing, row.way):
                 return timing
         self._earlier = None
         return None
@@ -117,7 +117,7 @@ class Times:
     def pair(self, row):
         """The peer's seconds and ours."""
         if row.peer == EARLIER:
-            timings = self.earlier(row.way), self.ours(row.way)
+            timings = self.earlier(row), self.ours(row.way)
             return [timing and (timing.first if row.is_first else timing.later) for timing in timings]
         theirs = self.peer(row.peer)
         ours = theirs and self.ours(row.way)

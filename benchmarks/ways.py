@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import refops
-from benchmarks.timing import Timing, measure
+from benchmarks.timing import Timing, measure, measure_once
 
 
 class Way(NamedTuple):
@@ -26,7 +26,7 @@ def start_jax():
     jax.jit(lambda x: x + 1)(1)
 
 
-def time_way(file, way, inputs):
+def time_way(file, way, inputs, only_first=False):
     """The first time, the later time for each sample, and the outputs; or the message with which refops refuses.
 
     Inputs and outputs have a leading axis of samples. The first time leaves out loading, and includes compiling.
@@ -38,7 +38,8 @@ def time_way(file, way, inputs):
     try:
         network = refops.load_tflite(file)
         runner = functools.cache(lambda: _runner(network, way))
-        first, later, results = measure(lambda: runner()(*inputs), budget=0.3)
+        timer = measure_once if only_first else functools.partial(measure, budget=0.3)
+        first, later, results = timer(lambda: runner()(*inputs))
     except refops.RefopsError as error:
         return str(error)
     results = results if isinstance(results, tuple) else [results]

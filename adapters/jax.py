@@ -34,7 +34,6 @@ class JaxAdapter(ViewingAdapter):
     piece = 2**26  # XLA fuses its own loops, so pieces only bound the memory
     compiles = True
     wide = False
-    byte_product = staticmethod(functools.partial(jnp.matmul, preferred_element_type=jnp.int32))
 
     def dtype(self, name: str) -> Any:
         return jax.dtypes.canonicalize_dtype(getattr(jnp, name))
@@ -184,6 +183,11 @@ class JaxAdapter(ViewingAdapter):
         numbers = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
         copied = lax.gather(jnp.ravel(x), places, numbers, (together * channels,), mode="promise_in_bounds")
         return self.materialize(copied).reshape(x.shape[0], *grid.outputs, grid.taps, channels)
+
+    def byte_product(self, x: Array, y: Array) -> Array:
+        rows = x.shape[0]
+        x = jnp.concatenate([x, x]) if rows == 1 else x  # XLA would widen all of y to multiply one row by it
+        return jnp.matmul(x, y, preferred_element_type=jnp.int32)[:rows]
 
     def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
         return jax.vmap(function)(*xs)

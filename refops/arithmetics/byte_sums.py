@@ -30,7 +30,9 @@ class ByteSums:
         self.x, self.weights = call.inputs[0].encoding, call.inputs[1].encoding
         self.summed_axes = tuple(axis for axis in range(call.inputs[1].ndim) if axis != channel_axis)
         self.largest = (128 if self.x.storage == "int8" else 255) * sums.largest_factor(self.weights)
-        self.is_matrix = not isinstance(call.op, ops.DepthwiseConvolution2d)
+        self.is_matrix = True
+        if isinstance(call.op, ops.DepthwiseConvolution2d):  # a plain convolution if it has one input channel
+            self.is_matrix = call.op.split(call.inputs[0])[2] == 1 < call.inputs[1].shape[-1]
 
     def read_input(self, xp: Maths, data: Array) -> Array:
         return _signed(xp, data, self.x) if xp.target.byte_product else xp.cast(data, "float32")
@@ -61,10 +63,9 @@ class _ByteMaths(NativeMaths):
     def __init__(self, adapter: Adapter, zero: int, weights_offset: int) -> None:
         super().__init__(adapter)
         self.zero, self.weights_offset = zero, weights_offset
-        self.byte_product: Any = adapter.byte_product
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
-        total = self.byte_product(x, y)
+        total = self.adapter.byte_product(x, y)
         if self.weights_offset:
             return total - self.weights_offset * self.total(self.cast(x, "int32"), [-1], keepdims=True)
         return total

@@ -96,10 +96,8 @@ def round_twice(xp: Maths, x: Array, real: Any) -> Array:
 
 def leading_zeros(xp: Maths, x: Array) -> Array:
     """Of a positive int32."""
-    count = xp.zeros_like(x)
-    for step in (16, 8, 4, 2, 1):
-        count = xp.where((x << count) >> (32 - step) == 0, count + step, count)
-    return count
+    top = x & ~(x >> 1)  # with a zero after its first one, it cannot round up to the next power of two
+    return 31 - xp.cast(xp.adapter.exponent(xp.cast(xp.clip(top, 1, 2**31 - 1), "float32")), "int32")
 
 
 @dataclass(frozen=True)
@@ -119,12 +117,14 @@ class Fixed:
 
     def mul(self, a: Array, b: Array) -> Array:
         """The saturating high multiply. The product has as many integer bits as both factors together."""
-        product = high_multiply(self.xp, a, b) if self.bits == 32 else (a * b + 2**14) >> 15
-        return self.xp.where((a == ~self.one) & (b == ~self.one), self.one, product)
+        if self.bits == 16:
+            return self.xp.clip((a * b + 2**14) >> 15, ~self.one, self.one)
+        product = high_multiply(self.xp, a, b)
+        return product - self.xp.cast(product == ~self.one, "int32")  # only (−1)·(−1) gets there, by wrapping
 
     def shift_left(self, x: Array, n: int) -> Array:
         limit = self.one >> n
-        return self.xp.where(x > limit, self.one, self.xp.where(x < -limit, ~self.one, x << n))
+        return self.xp.where(x > limit, self.one, self.xp.clip(x, ~limit, limit) << n)
 
     def exp(self, x: Array, whole: int) -> Array:
         """eˣ for x ≤ 0: a series around -1/8, times one factor for each bit from a quarter up."""

@@ -108,7 +108,40 @@ class Rescale:
             case "float64":
                 return _InFloat64(real)
         multiplier, shift = self.fixed_point(real)
-        return _Once(multiplier, shift, "half_up" if self.rounding == "reduced" else self.rounding)
+        rounding = "half_up" if self.rounding == "reduced" else self.rounding
+        return _OnceIn64Bits(multiplier, shift, rounding, max(map(abs, reach)))
+
+
+class _OnceIn64Bits:
+    """What `_Once` gives, in a few steps where the library has int64 and the products that matter fit it."""
+
+    def __init__(self, multiplier: Array, shift: Array, rounding: Rounding, reach: int) -> None:
+        self.multiplier, self.shift, self.rounding = multiplier, shift, rounding
+        # A sum beyond the limit is out of reach, as the limit is.
+        limit = np.ceil(np.ldexp(reach + 1.0, np.clip(shift, 0, 100)) / np.maximum(multiplier, 1)) + 1
+        self.fits = bool(np.all((shift >= 1) & (shift <= 61) & (limit * multiplier < 2.0**62)) and reach < 2**30)
+        self.fits &= bool(np.all(np.ldexp(limit * multiplier, -shift) < 2**31))
+        self.limit = np.minimum(limit, 2.0**62).astype(np.int64)
+        self.in_limbs = functools.cache(lambda: _Once(multiplier, shift, rounding))
+
+    def __call__(self, xp: Maths, x: Wide) -> Array:
+        if not (xp.wide and self.fits and len(x) == 1):
+            return self.in_limbs()(xp, x)
+        limit, shift = xp.constant(self.limit, "int64"), xp.constant(self.shift, "int64")
+        y = xp.minimum(xp.maximum(xp.cast(x[0], "int64"), -limit), limit)
+        y *= xp.constant(self.multiplier, "int64")
+        half = 1 << (shift - 1)
+        match self.rounding:
+            case "toward_zero":
+                y += (y >> 63) & (2 * half - 1)
+            case "half_up":
+                y += half
+            case "half_away":
+                y += (y >> 63) + half
+            case "half_even":
+                y += ((y >> shift) & 1) + (half - 1)
+        y >>= shift
+        return xp.cast(y, "int32")
 
 
 class _Once:
@@ -129,7 +162,7 @@ class _Once:
 
     def rounded(self, xp: Maths, x: Wide, *plus: Wide) -> Wide:
         """The quotient with all its bits. The terms in `plus` join the product first."""
-        x, unit = wide.add(x), 2 ** (self.places * wide.BITS)
+        x, unit = wide.in_limbs(xp, x), 2 ** (self.places * wide.BITS)
         factor = [xp.constant(limb, "int32") for limb in self.limbs]
         # Each rounding is a floor, after something is added.
         is_negative = (x[-1] >> 31) & 1
@@ -160,7 +193,7 @@ class _Twice:
         self._wide: tuple[_Once, _Once] | None = None
 
     def __call__(self, xp: Maths, x: Wide) -> Array:
-        if len(x) == 1:
+        if len(x) == 1 and not wide.is_int64(xp, x):
             return self.multiplier(xp, x[0])
         if self._wide is None:  # no runtime has sums this wide, but a user's accumulator may
             multiplier, shift = self.multiplier.multiplier, self.multiplier.shift
@@ -181,7 +214,7 @@ class _InFloat64:
 
     def __call__(self, xp: Maths, x: Wide) -> Array:
         if xp.wide:
-            y = xp.cast(wide.to_int64(xp, x) if len(x) > 1 else x[0], "float64") * xp.constant(self.real, "float64")
+            y = xp.cast(x[0] if len(x) == 1 else wide.to_int64(xp, x), "float64") * xp.constant(self.real, "float64")
             y = xp.clip(y, -(2.0**31), 2.0**31 - 1)
             return xp.cast(xp.trunc(y + y) - xp.trunc(y), "int32")
         sign = (x[-1] >> 31) | 1

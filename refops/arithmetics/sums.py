@@ -16,11 +16,13 @@ from refops.storage import Encoding, codec
 
 
 class ExactMaths(NativeMaths):
-    """Sums of products of at most `largest`, in runs that stay below 2^24, and so are exact in float32."""
+    """Sums of products of at most `largest`, as int32: in runs that stay below 2^24, and so are exact in float32."""
+
+    bits, result = 24, "int32"
 
     def __init__(self, adapter: Adapter, largest: int, zero: int = 0) -> None:
         super().__init__(adapter)
-        self.run, self.zero = 2**24 // largest, zero
+        self.run, self.zero = 2**self.bits // largest, zero
 
     def _runs(self, length: int) -> list[slice]:
         size = math.ceil(length / math.ceil(length / self.run)) if length else 1
@@ -28,26 +30,32 @@ class ExactMaths(NativeMaths):
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
         if x.shape[-1] <= self.run:
-            return self.cast(x @ y, "int32")
-        first, *rest = (self.cast(x[..., run] @ y[..., run, :], "int32") for run in self._runs(x.shape[-1]))
+            return self.cast(x @ y, self.result)
+        first, *rest = (self.cast(x[..., run] @ y[..., run, :], self.result) for run in self._runs(x.shape[-1]))
         return sum(rest, first)
 
     def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
         if grid.taps <= self.run:
-            return self.cast(self.adapter.dot_of_taps(x, grid, y), "int32")
+            return self.cast(self.adapter.dot_of_taps(x, grid, y), self.result)
         return super().dot_of_taps(x, grid, y)
 
     def dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
         sums = (Maths.dot(self, index(x, axis, run), index(y, axis, run), axis) for run in self._runs(x.shape[axis]))
-        first, *rest = (self.cast(total, "int32") for total in sums)
+        first, *rest = (self.cast(total, self.result) for total in sums)
         return sum(rest, first)
+
+
+class _WideMaths(ExactMaths):
+    """The same as int64, from float64."""
+
+    bits, result = 53, "int64"
 
 
 @dataclass(frozen=True)
 class Sums:
     """Sums of up to `terms` products of two tensors' codes, each less its offset.
 
-    Where those are too large for one int32 sum, they go through a few bits at a time.
+    Where those are too large for one int32 sum, they go through in 64 bits, or else a few bits at a time.
     """
 
     sizes: tuple[int, int]
@@ -55,19 +63,23 @@ class Sums:
     width: int
     """The bits of a digit."""
 
-    @classmethod
-    def of(cls, x: Encoding, y: Encoding, terms: int) -> "Sums":
+    @staticmethod
+    @functools.lru_cache(256)
+    def of(x: Encoding, y: Encoding, terms: int) -> "Sums":
         sizes = largest_factor(x), largest_factor(y)
         width = 8
         while width > 1 and terms * math.prod(min(size, 2**width) for size in sizes) >= 2**31:
             width -= 1
-        return cls(sizes, width)
+        return Sums(sizes, width)
 
     def __call__(self, xp: Maths, function: Callable[[Maths, Array, Array], Array], x: Array, y: Array) -> Wide:
         """`function(xp, x, y)`, which is linear in both."""
         exact = exact_maths(xp.adapter, math.prod(min(size, 2**self.width) for size in self.sizes))
         if max(self.sizes) <= 2**self.width:
             return [function(exact, x, y)]
+        if xp.wide:
+            exact = _wide_maths(xp.adapter, math.prod(self.sizes))
+            return [function(exact, xp.cast(x, "float64"), xp.cast(y, "float64"))]
         xs, ys = self._digits(xp, x, self.sizes[0]), self._digits(xp, y, self.sizes[1])
         parts = (
             wide.shifted_left(function(exact, a, b), (i + j) * self.width)
@@ -96,8 +108,9 @@ def read_factor(xp: Maths, data: Array, encoding: Encoding) -> Array:
 
 
 def read_bias(xp: Maths, data: Array, encoding: Encoding) -> Array:
-    """An int64 bias comes as the rows of its limbs."""
-    return xp.cast(xp.stack(wide.of(data, 5)), "int32") if encoding.storage == "int64" else data
+    """For a library without the type, an int64 bias comes as the rows of its limbs."""
+    is_split = encoding.storage == "int64" and not xp.target.wide
+    return xp.cast(xp.stack(wide.of(data, 5)), "int32") if is_split else data
 
 
 def bias_limbs(xp: Maths, bias: Array) -> Wide:
@@ -106,3 +119,4 @@ def bias_limbs(xp: Maths, bias: Array) -> Wide:
 
 
 exact_maths = functools.lru_cache(1024)(ExactMaths)
+_wide_maths = functools.lru_cache(256)(_WideMaths)

@@ -2,6 +2,7 @@
 
 A wide integer is a list of limbs, the lowest first: Σ limb·2^(14·i). Each is an int32 array or a Python integer.
 Once carried, all but the last are from 0 to 2^14 - 1, and the last has the sign.
+Where a library has int64, one limb of that type may stand for it all: `in_limbs` gives the form above.
 """
 
 import itertools
@@ -22,6 +23,14 @@ def limbs_for(bits: int) -> int:
 
 def of(x: Any, limbs: int = 3) -> Wide:
     return carry([x, *[0] * (limbs - 1)])
+
+
+def is_int64(xp: Maths, x: Wide) -> bool:
+    return len(x) == 1 and xp.adapter.type_name(x[0]) == "int64"
+
+
+def in_limbs(xp: Maths, x: Wide) -> Wide:
+    return [xp.cast(limb, "int32") for limb in of(x[0], 5)] if is_int64(xp, x) else add(x)
 
 
 def carry(x: Wide) -> Wide:
@@ -49,9 +58,9 @@ def shifted_left(x: Array, count: int) -> Wide:
     return carry([0] * whole_limbs + [limb << bits for limb in of(x)] + [0])
 
 
-def sign_extended(x: Array, bits: int) -> Array:
-    """The lowest bits of an int32 array, as a signed number."""
-    spare = 32 - bits
+def sign_extended(x: Array, bits: int, width: int = 32) -> Array:
+    """The lowest bits of an array of `width` bits, as a signed number."""
+    spare = width - bits
     return (x << spare) >> spare if spare else x
 
 

@@ -34,8 +34,8 @@ class Adapter:
     """Whether each new shape costs a compilation."""
     wide = True
     """Whether it has 64-bit integers and floats."""
-    byte_product: Callable[[Array, Array], Array] | None = None
-    """The exact int32 product of two int8 matrices, where that is quicker than one of float32."""
+    byte_product: Any = None
+    """A method for the exact int32 product of two int8 matrices, where that is quicker than one of float32."""
 
     def __init__(self, name: str, xp: Any) -> None:
         self.name, self.xp = name, xp

@@ -118,6 +118,9 @@ class DepthwiseConvolution2d(_Convolution):
     @channels_last
     def kernel(self, xp: Maths, x: Array, weights: Array, bias: Array | None = None) -> Array:
         _, height, width, outputs = weights.shape
+        if x.shape[-1] == 1 < outputs:  # a plain convolution, which matrix products make quicker
+            weights = xp.reshape(weights, (height, width, 1, outputs))
+            return with_bias(self.window((height, width)).correlate(xp, x, weights, slowest="channel"), bias)
         if outputs != x.shape[-1]:
             x = xp.repeat(x, outputs // x.shape[-1], axis=-1)
         weights = xp.reshape(weights, (height * width, outputs))

@@ -42,9 +42,15 @@ class Cell:
 
     def step(self, from_input: Array, h: Array, c: Array) -> Arrays:
         """The new states, from the old ones and the gates' sums over the input."""
-        sums = self.by_gate(self.add_to_gates(from_input, h, "recurrent"))
+        joined = self.add_to_gates(from_input, h, "recurrent")
+        sums = self.by_gate(joined)
+        # Where nothing comes between the sums and their activation, one sigmoid serves all the gates.
+        is_plain = "cell_to_forget" not in self.weights and "cell_norm" not in self.weights
+        opened = self.by_gate(self.activate("forget", joined)) if is_plain else {}
 
         def gate(name: str, c: Array) -> Array:
+            if is_plain and name != "cell":
+                return opened[name]
             a = self.peep(name, sums[name], c) if f"cell_to_{name}" in self.weights else sums[name]
             return self.activate(name, self.normalize(name, a) if "cell_norm" in self.weights else a)
 

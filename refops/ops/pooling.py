@@ -34,6 +34,7 @@ class _Pooling(Spatial):
     def rule(self) -> Rule:
         return {"max": rules.SELECTS, "average": rules.EXACT, "l2": rules.REAL}[self.pool_type]
 
+    @functools.lru_cache(256)
     def window(self, sizes: Shape) -> Window:
         """The window, with its far padding stretched or cut to give Arm NN's number of outputs."""
         if not any(self.stride):
@@ -53,6 +54,7 @@ class _Pooling(Spatial):
         batch, sizes, channels = self.split(x)
         return self.join(batch, self.window(sizes).outputs(sizes), channels)
 
+    @functools.lru_cache(256)
     def counts(self, sizes: Shape, *, padded: bool) -> Array:
         """How many real elements each window has, with those of the declared padding if `padded`."""
         window, counts = self.window(sizes), []

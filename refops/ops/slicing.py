@@ -1,5 +1,6 @@
 """Operators that cut parts out of a tensor."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -64,6 +65,7 @@ class StridedSlice(Mover):
             return begin or 0
         return slice(begin, None if self.end_mask >> i & 1 else self.end[i], self.stride[i])
 
+    @functools.lru_cache(1024)
     def _selections(self, shape: Shape) -> list[range | int | None]:
         """The index, spelled out: a range or one position for each axis, and None for each new axis."""
         entries = [self._entry(i) for i in range(len(self.begin))]
@@ -85,6 +87,8 @@ class StridedSlice(Mover):
         selections = self._selections(x.shape)
         for axis, chosen in enumerate(s for s in selections if s is not None):
             run = range(chosen, chosen + 1) if isinstance(chosen, int) else chosen
+            if run == range(x.shape[axis]):
+                continue
             low, high = sorted((run[0], run[-1]))
             x = index(x, axis, slice(low, high + 1, abs(run.step)))
             x = xp.flip(x, axis=axis) if run.step < 0 else x

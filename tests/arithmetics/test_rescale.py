@@ -75,6 +75,9 @@ def test_every_rounding_of_sums_of_any_width(has_64_bits, rescale, bits, seed, t
     totals[:3] = [[0], [-(2 ** (bits - 1))], [2 ** (bits - 1) - 1]]
     wanted = [[rescaled(*pair, rescale) for pair in zip(row, reals.tolist(), strict=True)] for row in totals.tolist()]
     assert rescale.by(reals)(xp, limbs(np, totals, bits)).tolist() == wanted
+    sums = [totals] if has_64_bits and bits > 32 else limbs(np, totals, bits)
+    for reach in (0, 255), (-200, 55), (-(2**15), 2**15):
+        assert np.clip(rescale.by(reals, reach)(xp, sums), *reach).tolist() == np.clip(wanted, *reach).tolist()
 
 
 @given(rescale=RESCALES, real=st.sampled_from([2.0**-200, 2.0**-70, 2.0**20, 2.0**40, 2.0**200]))

@@ -138,7 +138,8 @@ def test_an_unnamed_layer_costs_the_same_however_many_there_are():
         x = builder.add(op, x)
         sys.setprofile(None)
         counts.append(len(calls))
-    assert (x.name, counts[1000]) == ("elementwiseunary_1000", counts[10])
+    assert x.name == "elementwiseunary_1000"
+    assert counts[1000] <= counts[10]
 
 
 def test_building_validates_each_layer():

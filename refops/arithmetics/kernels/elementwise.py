@@ -9,6 +9,8 @@ from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.fixed_point import Fixed, Multiplier, high_multiply, leading_zeros, round_shift
 from refops.arithmetics.kernel import Operands
 from refops.arithmetics.kernels.integer import EIGHT_BITS, IntegerKernel
+from refops.arithmetics.kernels.table import every_code, look_up
+from refops.arrays import backends
 from refops.arrays.adapter import Array, Arrays
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Call
@@ -22,6 +24,7 @@ class _Aligned(IntegerKernel):
         common = 2 * max(self.scale("x"), self.scale("y"))
         self.shift = shift
         self.multipliers = {name: Multiplier(self.precision(self.scale(name)) / common) for name in "xy"}
+        self._tables: dict[str, Array] = {}
         return float(common / 2**shift)
 
     def parameters(self) -> dict[str, Any]:
@@ -29,6 +32,13 @@ class _Aligned(IntegerKernel):
         return {"left_shift": self.shift} | inputs | super().parameters()
 
     def read(self, xp: Maths, name: str, data: Array) -> Array:
+        if xp.adapter.compiles or self.x.storage not in EIGHT_BITS:
+            return self._aligned(xp, name, data)
+        if name not in self._tables:  # one pass for several, where nothing fuses them
+            self._tables[name] = self._aligned(Maths(backends.HOST), name, every_code(self.x.storage))
+        return look_up(xp.adapter, xp.adapter.from_host(self._tables[name]), data)
+
+    def _aligned(self, xp: Maths, name: str, data: Array) -> Array:
         return self.multipliers[name](xp, super().read(xp, name, data) << self.shift)
 
 

@@ -21,6 +21,13 @@ from refops.ops.lstm import GATES, Cell
 from refops.storage import Encoding
 
 _GATE_SCALE = 2**-12  # three integer bits
+_ACCUMULATORS = Accumulator(32), Accumulator(64)  # for 8 bits, and for 16
+
+
+def _scaling(reals: tuple[float, ...], columns: int, is_short: bool) -> Scaling:
+    """For equal runs of the columns. What follows saturates to 16 bits, after adding as many."""
+    rescale = Rescale(rounding="reduced" if is_short else "twice")
+    return rescale.by(np.repeat(reals, columns // len(reals)), (-(2**17), 2**17))
 
 
 class _SequenceLstm(IntegerKernel):
@@ -54,7 +61,7 @@ class _SequenceLstm(IntegerKernel):
     def setup(self) -> None:
         # The cell asks for the same few multipliers at every step.
         self.multiplier: Callable[[Any], Multiplier] = functools.cache(Multiplier)
-        self.reduced: Callable[[Any], Scaling] = functools.cache(Rescale(rounding="reduced").by)
+        self.scaling: Callable[..., Scaling] = functools.cache(_scaling)
 
     def read(self, xp: Maths, name: str, data: Array) -> Array:
         if name.endswith("_bias"):
@@ -79,17 +86,20 @@ class _IntegerCell(Cell):
         ends = [end - encoding.offset for end in encoding.code_range] if encoding else (-32768, 32767)
         return self.xp.clip(x, *ends)
 
-    def product(self, x: Array, matrix: str, source: Encoding, bias: Array | None, scale: float) -> Array:
-        """x·weights + bias, in steps of `scale`."""
-        xp, weights = self.xp, self.kernel.call.operands[matrix].encoding
-        exact = sums.Sums.of(source, weights, x.shape[-1])
-        parts = [exact(xp, lambda xp, x, y: xp.matmul(x, y), xp.cast(x, "float32"), self.weights[matrix])]
+    def __post_init__(self) -> None:
+        self.matrices = {source: self.joined(source + "_to_{}") for source in ("input", "recurrent")}
+
+    def product(self, x: Array, matrix: Array, source: Encoding, bias: Array | None, scales: dict[str, Any]) -> Array:
+        """x·matrix + bias, for weights that lie side by side. `scales` has the steps of each one's results."""
+        xp, is_short = self.xp, source.storage == "int16"
+        weights = [self.kernel.call.operands[name].encoding for name in scales]
+        exact = sums.Sums.of(source, max(weights, key=lambda encoding: abs(encoding.offset)), x.shape[-1])
+        parts = [exact(xp, lambda xp, x, y: xp.matmul(x, y), xp.cast(x, "float32"), matrix)]
         if bias is not None:
             parts.append(sums.bias_limbs(xp, bias))
-        real = self.precision(source.scale) * weights.scale / scale
-        if source.storage == "int16":
-            return self.kernel.reduced(real)(xp, Accumulator(64).add(xp, *parts))
-        return self.times(Accumulator(32).add(xp, *parts)[0], real)
+        reals = [self.precision(source.scale) * w.scale / s for w, s in zip(weights, scales.values(), strict=True)]
+        scaling = self.kernel.scaling(tuple(map(float, reals)), matrix.shape[1], is_short)
+        return scaling(xp, _ACCUMULATORS[is_short].add(xp, *parts))
 
     def times(self, x: Array, real: Any) -> Array:
         return self.kernel.multiplier(float(real))(self.xp, x)
@@ -97,11 +107,12 @@ class _IntegerCell(Cell):
     def gate_scale(self, gate: str) -> Any:
         return self.op.gate_scales[GATES.index(gate)] if "cell_norm" in self.weights else _GATE_SCALE
 
-    def add(self, gate: str, start: Array | None, x: Array, matrix: str) -> Array:
-        if matrix.startswith("input"):
-            return self.saturate(self.product(x, matrix, self.kernel.x, start, self.gate_scale(gate)))
+    def add_to_gates(self, start: Array | None, x: Array, source: str) -> Array:
+        scales = {f"{source}_to_{gate}": self.gate_scale(gate) for gate in self.gates}
+        if source == "input":
+            return self.saturate(self.product(x, self.matrices[source], self.kernel.x, start, scales))
         return self.saturate(
-            start + self.recurrent(self.product(x, matrix, self.kernel.to, None, self.gate_scale(gate)))
+            start + self.recurrent(self.product(x, self.matrices[source], self.kernel.to, None, scales))
         )
 
     def recurrent(self, a: Array) -> Array:
@@ -183,7 +194,8 @@ class _FixedPointCell(_IntegerCell):
 
     def project(self, h: Array) -> Array:
         state = self.kernel.to
-        y = self.product(h, "projection", self.hidden_encoding, self.weights.get("projection_bias"), state.scale)
+        matrix, bias = self.weights["projection"], self.weights.get("projection_bias")
+        y = self.product(h, matrix, self.hidden_encoding, bias, {"projection": state.scale})
         limit = int(min(np.float32(self.op.projection_clip) / self.kernel.call.outputs[2].encoding.scale, 127))
         return self.clip(self.saturate(y, state) + state.offset, limit) - state.offset
 

@@ -1,5 +1,6 @@
 """The base class of kernels."""
 
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from refops.arithmetics.arithmetic import Arithmetic
@@ -78,3 +79,10 @@ class Kernel:
     def run(self, xp: Maths, operands: Operands) -> Arrays:
         """The stored results, from all that `prepare` gave."""
         raise NotImplementedError
+
+    def run_samples(self, xp: Maths, operands: Operands, mapped: Collection[str]) -> Arrays | None:
+        """`run`, where some stored operands have an axis of samples that `batch` cannot merge, if it has a way.
+
+        Only libraries that would otherwise loop over the samples ask.
+        """
+        return None

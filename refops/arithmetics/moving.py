@@ -1,61 +1,63 @@
-"""Moving the values of many samples at once, where a library cannot map a kernel itself."""
+"""Moving the values of many samples at once: where each goes is worked out on their positions, for one."""
 
+import functools
 import itertools
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import TypeAlias
 
 import numpy as np
 
 from refops import ops
-from refops.arithmetics.kernel import Kernel, Operands
-from refops.arithmetics.kernels.formula import Formula
+from refops.arithmetics.kernel import Operands
 from refops.arrays import backends
-from refops.arrays.adapter import Adapter, Array, Arrays
+from refops.arrays.adapter import Array, Arrays
 from refops.ops.core import rules
 from refops.ops.core.maths import Maths
+from refops.ops.core.operator import Call
 from refops.storage import INT64
 
 _MOST_ELEMENTS = 2**13  # beyond them a call for each sample costs less than an index for each element
+_Sources: TypeAlias = tuple[Array | slice, ...]
+"""For each output, where its elements lie among those of all the data operands in a row."""
 
 
-class Route(NamedTuple):
-    """Where each output's elements come from, among those of all the operands in a row."""
+def move_samples(xp: Maths, call: Call, operands: Operands, mapped: Collection[str]) -> Arrays | None:
+    """None unless the operator only puts codes in places that are the same for all the samples."""
+    controls = {name: operands[name] for name in call.names if name not in call.data}
+    if not _only_moves(call) or not controls.keys().isdisjoint(mapped):
+        return None
+    count, rows = operands[next(iter(mapped))].shape[0], []
+    for name in call.data:
+        x = call.operands[name]
+        data = operands[name] if name in mapped else xp.broadcast_to(operands[name], (count, *x.shape))
+        rows.append(xp.reshape(data, (count, x.size)))
+    joined, results = xp.concat(rows, axis=1) if len(rows) > 1 else rows[0], []
+    for source, y in zip(_sources(call, controls) if controls else _fixed_sources(call), call.outputs, strict=True):
+        moved = (
+            joined[:, source] if isinstance(source, slice) else xp.adapter.pick(joined, xp.constant(source, "int64"), 1)
+        )
+        results.append(xp.reshape(moved, (count, *y.shape)))
+    return tuple(results)
 
-    kernel: Kernel
-    sources: tuple[Array | slice, ...]
 
-    @classmethod
-    def of(cls, kernel: Kernel) -> "Route | None":
-        """None unless the kernel only puts its operands' codes in places that their shapes decide."""
-        call, rule = kernel.call, kernel.op.rule
-        makes_values = rule == rules.JOINS and len(call.names) < 2  # as padding does
-        is_plain = isinstance(kernel, Formula) and call.encodings == {call.domain} and len(call.data) == len(call.names)
-        if not (rule.rearranges and is_plain) or makes_values or call.then:
-            return None
-        ends = list(itertools.accumulate((x.size for x in call.inputs), initial=0))
-        if max(ends[-1], *(y.size for y in call.outputs)) > _MOST_ELEMENTS and type(kernel.op) is not ops.Reshape:
-            return None
-        places = [
-            np.arange(start, start + x.size).reshape(x.shape) for start, x in zip(ends, call.inputs, strict=False)
-        ]
-        moved = call.apply(kernel.op.kernel, Maths(backends.HOST, INT64), dict(zip(call.names, places, strict=True)))
-        return cls(kernel, tuple(_as_slice(np.ravel(y)) for y in moved))
+def _only_moves(call: Call) -> bool:
+    rule = call.op.rule
+    makes_values = rule == rules.JOINS and len(call.names) < 2  # as padding does
+    is_small = max(x.size for x in call.outputs) <= _MOST_ELEMENTS or type(call.op) is ops.Reshape
+    return rule.rearranges and not makes_values and is_small and call.encodings == {call.domain}
 
-    def __call__(self, adapter: Adapter, operands: Operands, count: int) -> Arrays:
-        """The results for `count` samples. An operand may have their axis, or be the same for all."""
-        xp, call, rows = adapter.xp, self.kernel.call, []
-        for name, x in call.operands.items():
-            data = operands[name]
-            if data.ndim == x.ndim:
-                data = xp.broadcast_to(data, (count, *x.shape))
-            rows.append(adapter.reshape(data, (count, x.size)))
-        joined = xp.concat(rows, axis=1) if len(rows) > 1 else rows[0]
-        results = []
-        for source, y in zip(self.sources, call.outputs, strict=True):
-            moved = (
-                joined[:, source] if isinstance(source, slice) else adapter.pick(joined, adapter.from_host(source), 1)
-            )
-            results.append(adapter.reshape(moved, (count, *y.shape)))
-        return tuple(results)
+
+def _sources(call: Call, controls: Operands) -> _Sources:
+    infos = [call.operands[name] for name in call.data]
+    starts = itertools.accumulate((x.size for x in infos), initial=0)
+    places = [np.arange(start, start + x.size).reshape(x.shape) for start, x in zip(starts, infos, strict=False)]
+    operands = dict(zip(call.data, places, strict=True)) | {name: backends.to_host(x) for name, x in controls.items()}
+    return tuple(_as_slice(np.ravel(y)) for y in call.apply(call.op.kernel, Maths(backends.HOST, INT64), operands))
+
+
+@functools.lru_cache(1024)
+def _fixed_sources(call: Call) -> _Sources:
+    return _sources(call, {})
 
 
 def _as_slice(places: Array) -> Array | slice:

@@ -1,6 +1,5 @@
 """One call in one arithmetic, ready to run. Direct calls, workloads and networks all come through here."""
 
-import functools
 import math
 from collections.abc import Collection
 
@@ -10,7 +9,6 @@ from refops.arithmetics.kernel import Kernel, Operands
 from refops.arithmetics.kernels.formula import Formula
 from refops.arithmetics.kernels.function import with_function
 from refops.arithmetics.kernels.table import tabulated
-from refops.arithmetics.moving import Route
 from refops.arrays.adapter import Adapter, Array, Arrays, Shape
 from refops.arrays.pieces import in_pieces
 from refops.errors import RefopsError, expect
@@ -57,7 +55,6 @@ class Step:
 
         self._axes, self._batched = self._batch()
         self.is_elementwise = bool(self._batched) and self._axes == call.outputs[0].ndim and not self.faults
-        self._route = functools.cache(functools.partial(Route.of, self.kernel))
         self._rows = math.prod(call.outputs[0].shape[: self._axes])
         self._batched_size = max(x.size for x in (*call.outputs, *(call.operands[name] for name in self._batched)))
 
@@ -79,8 +76,8 @@ class Step:
             results = self.compute(adapter, prepared, operands)
         elif self._batched.issuperset(mapped):
             results = self._in_pieces(adapter, prepared, operands, mapped)
-        elif not adapter.compiles and (route := self._route()):
-            results = route(adapter, prepared | operands, operands[next(iter(mapped))].shape[0])
+        elif together := self._together(adapter, prepared, operands, mapped):
+            results = together
         else:
 
             def one_sample(*sample: Array) -> Arrays:
@@ -105,6 +102,12 @@ class Step:
             after = self._xp(self.then, adapter)
             results = (self.then.run(after, self.then.prepare(after, {"x": results[0]}))[0], *results[1:])
         return results
+
+    def _together(self, adapter: Adapter, prepared: Operands, operands: Operands, mapped: Collection[str]) -> Arrays:
+        """The kernel's own way with samples, if it has one, where the library has none."""
+        if adapter.compiles or self.then or self._empty:
+            return ()
+        return self.kernel.run_samples(self._xp(self.kernel, adapter), prepared | operands, mapped) or ()
 
     def _xp(self, kernel: Kernel, adapter: Adapter) -> Maths:
         xp = self._maths.get((kernel, adapter))

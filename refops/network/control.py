@@ -34,6 +34,9 @@ class ControlFlow(Operator):
     control: ClassVar[Any]
     """`control(xp, run, *operands)` gives the results and the first fault, where `run` is a `Run`."""
 
+    loops: ClassVar[bool] = False
+    """Whether its body's outputs are its next inputs."""
+
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def validate(self) -> None:
@@ -63,6 +66,11 @@ class ControlFlow(Operator):
         """The most times that it is known to run any one layer."""
         inner = [layer.op for network in self.networks.values() for layer in network.layers]
         return max([1, *(op.passes for op in inner if isinstance(op, ControlFlow))])
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it runs `body` equally often, and nothing else, whatever the operands hold."""
+        return False
 
     @property
     def rule(self) -> Rule:
@@ -110,6 +118,10 @@ class Composite(ControlFlow):
     def variant(self) -> str | None:
         return self.title or None
 
+    @property
+    def is_uniform(self) -> bool:
+        return True
+
     def infer_shape(self, *x: TensorInfo, **parameters: TensorInfo) -> list[Shape]:
         return self.shapes_for(x)
 
@@ -143,6 +155,7 @@ class While(ControlFlow):
     decide it. More than `max_iterations` are refused, those of the loops inside it counted too.
     """
 
+    loops = True
     condition: Network
     body: Network
     count: Natural | None = None
@@ -161,6 +174,10 @@ class While(ControlFlow):
     @property
     def passes(self) -> int:
         return int(vars(self)["_inner_passes"]) * (self.count or 1)
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.count is not None
 
     @property
     def limit(self) -> int:

@@ -63,7 +63,7 @@ def fused(stages: Sequence[Stage], outputs: Collection[str]) -> list[Stage]:
 def _chain(stage: Stage, chains: dict[str, Lookup]) -> Lookup | None:
     """The stages that lead to this one from a single tensor, if it can end a table."""
     layer = stage.layer
-    if not (isinstance(layer.op, Pointwise) and stage.mapped and stage.step.is_elementwise):
+    if not (isinstance(layer.op, Pointwise) and stage.step.is_elementwise):
         return None
     varying = [x for x in layer.inputs if x.name in stage.operands.values()]
     has_scalars = all(x.info.size == 1 for x in layer.inputs if x not in varying)
@@ -87,4 +87,6 @@ def _as_stage(chain: Lookup) -> Stage:
     last = chain.members[-1]
     constants = {name: name for stage in chain.members for name in stage.constants.values()}
     key = tuple(stage.key for stage in chain.members)
-    return Stage(last.layer, chain, constants, {"x": chain.source.name}, ("x",), last.targets, key)
+    return Stage(
+        last.layer, chain, constants, {"x": chain.source.name}, ("x",) if last.mapped else (), last.targets, key
+    )

@@ -1,7 +1,7 @@
 """The one interpreter. Networks, workloads, gradients and the bodies of loops all run here."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,18 +29,21 @@ class Program:
     """The steps from a graph's inputs to its outputs, in one arithmetic. It holds no constant's values.
 
     Unless it is `literal`, layers that depend on no input run once, with the preparing of the constants, and
-    chains of elementwise layers become tables.
+    chains of elementwise layers become tables. The inputs named in `shared` are the same for all mapped samples.
     """
 
-    def __init__(self, graph: Graph, arithmetic: Arithmetic, *, literal: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, arithmetic: Arithmetic, *, literal: bool = False, shared: Collection[str] = ()
+    ) -> None:
         self.graph, self.arithmetic = graph, arithmetic
         self.folded: list[Stage] = []
         self._inputs, self._outputs = [x.name for x in graph.inputs], [y.name for y in graph.outputs]
-        self._varying = {x.name: x for x in graph.inputs}
-        self._known = {x.name for x in graph.constants} - self._varying.keys()
+        self.varying = {x.name: x for x in graph.inputs if x.name not in shared}
+        """The tensors that differ from sample to sample."""
+        self._known = {x.name for x in graph.constants}.difference(self._inputs)
 
         stages = []
-        for layer in graph.needed_for(graph.outputs, self._varying):
+        for layer in graph.needed_for(graph.outputs, set(self._inputs)):
             with blame(layer):
                 if not literal and all(x.name in self._known for x in layer.inputs):
                     self.folded.append(self._stage(layer, frozenset()))
@@ -51,7 +54,7 @@ class Program:
 
         self.faults = [_unequal(name, values) for name, values in graph.required.items()]
         self.faults += [faults.within(stage.layer, fault) for stage in self.stages for fault in stage.step.faults]
-        self.sample_size = max([1, *(x.info.size for x in self._varying.values())])
+        self.sample_size = max([1, *(x.info.size for x in self.varying.values())])
         """The elements of the largest tensor that depends on the inputs."""
         self._is_split = not literal and len(self.stages) > parts.MOST_STAGES
         self.compiled = functools.cache(self._compile)
@@ -60,9 +63,9 @@ class Program:
         sources = dict(zip(layer.call.names, (x.name for x in layer.inputs), strict=True))
         constants = {operand: name for operand, name in sources.items() if name in known}
         operands = {operand: name for operand, name in sources.items() if name not in known}
-        mapped = tuple(operand for operand, name in operands.items() if name in self._varying)
+        mapped = tuple(operand for operand, name in operands.items() if name in self.varying)
         if mapped:
-            self._varying.update({y.name: y for y in layer.outputs})
+            self.varying.update({y.name: y for y in layer.outputs})
         step = Step(layer.call, self.arithmetic.for_layer(layer.name), constants)
         targets = tuple(y.name for y in layer.outputs)
         return Stage(layer, step, constants, operands, mapped, targets, key=(layer.guid, *constants))
@@ -94,8 +97,9 @@ class Program:
             reports += run_stages(self.stages, adapter, prepared.stages, values, mapped, run_stage)
         values.update(prepared.outputs)
         if mapped:
-            for y in {y for y in self.graph.outputs if y.name not in self._varying}:
-                values[y.name] = adapter.xp.broadcast_to(values[y.name], (inputs[0].shape[0], *y.shape))
+            count = next(x.shape[0] for name, x in zip(self._inputs, inputs, strict=True) if name in self.varying)
+            for y in {y for y in self.graph.outputs if y.name not in self.varying}:
+                values[y.name] = adapter.xp.broadcast_to(values[y.name], (count, *y.shape))
         return tuple([values[name] for name in self._outputs]), reports
 
     def check_inputs(self, adapter: Adapter, values: Values) -> list[faults.Report]:
@@ -111,15 +115,17 @@ class Program:
         """`run`, as a function of what was prepared and the inputs."""
         threaded = threaded and any(stage.step.size >= adapter.cache for stage in self.stages)
         if adapter.compiles and self._is_split:
-            in_parts = parts.InParts(self.stages, self._varying, adapter, mapped, threaded)
+            in_parts = parts.InParts(self.stages, self.varying, adapter, mapped, threaded)
             return lambda prepared, *inputs: self.run(adapter, prepared, inputs, mapped, in_parts=in_parts)
         return adapter.compile(lambda prepared, *inputs: self.run(adapter, prepared, inputs, mapped), threaded=threaded)
 
 
 @functools.lru_cache(64)
-def program_for(graph: Graph, arithmetic: Arithmetic, literal: bool = False) -> Program:
+def program_for(
+    graph: Graph, arithmetic: Arithmetic, literal: bool = False, shared: frozenset[str] = frozenset()
+) -> Program:
     """Shared by the networks of one graph, so that other weights need no compiling."""
-    return Program(graph, arithmetic, literal=literal)
+    return Program(graph, arithmetic, literal=literal, shared=shared)
 
 
 def prepare_stage(target: Adapter, stage: Stage, values: Values) -> Operands:

@@ -61,6 +61,25 @@ def test_each_sample_has_its_own_count(run):
     assert_same(host(ys), np.stack([power(n, x) for n, x in zip(counts, xs, strict=True)]))
 
 
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_samples_go_through_a_counted_loop_together(backend):
+    table = TensorInfo((4, 1, 3))
+
+    def body(builder, i, rows, total):
+        row = builder.add(ops.Gather(), rows, i, name="row")
+        return builder.add(ADD, i, np.int32(1)), rows, builder.add(ADD, builder.add(ADD, total, total), row)
+
+    def summed(count):
+        condition = network(lambda builder, i, *_: builder.add(LESS, i, np.int32(count)), COUNTER, table, VECTOR)
+        op = refops.While(condition=condition, body=network(body, COUNTER, table, VECTOR))
+        return network(lambda builder, rows: builder.add(op, np.int32(0), rows, X)[::2], table).compile(backend)
+
+    xs = np.arange(60, dtype=np.float32).reshape(5, 4, 1, 3)
+    assert_same(summed(4).map(xs), [np.int32([4] * 5), 16 * X + np.einsum("stij,t->sij", xs, np.float32([8, 4, 2, 1]))])
+    with pytest.raises(RefopsError, match="body: layer 'row': Gather: indices holds 4"):
+        summed(5).map(xs)
+
+
 def test_the_program_does_not_grow_with_the_count():
     short, long = (str(jax.make_jaxpr(fixed(count))(X)).count("\n") for count in (4, 4000))
     assert short == long

@@ -1,7 +1,10 @@
 """The operator's own formula: decode, compute, encode."""
 
+from collections.abc import Collection
+
 from refops.arithmetics import faults
 from refops.arithmetics.kernel import Kernel, Operands
+from refops.arithmetics.moving import move_samples
 from refops.arrays.adapter import Array, Arrays
 from refops.ops.core.maths import Maths
 from refops.ops.core.rules import CONTROLS
@@ -40,6 +43,9 @@ class Formula(Kernel):
         for name in self.widened:  # where a library's int64 has only 32 bits, the upper half of uint32 turns negative
             results = (*results, faults.report(xp, operands[name] < 0, operands[name]))
         return results
+
+    def run_samples(self, xp: Maths, operands: Operands, mapped: Collection[str]) -> Arrays | None:
+        return None if self.faults else move_samples(xp, self.call, operands, mapped)
 
     def write(self, xp: Maths, slot: int, y: Array) -> Array:
         target, kind = self.call.outputs[slot].encoding, xp.adapter.type_name(y)

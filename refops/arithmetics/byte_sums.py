@@ -70,8 +70,9 @@ class _ByteMaths(NativeMaths):
             return total - self.weights_offset * self.total(self.cast(x, "int32"), [-1], keepdims=True)
         return total
 
-    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
-        return self.adapter.dot_of_taps(x, grid, y)
+    def dot_of_taps(self, x: Array, grid: Grid, y: Array, start: Array | None = None) -> Array:
+        total = self.adapter.dot_of_taps(x, grid, y)
+        return total if start is None else start + total
 
 
 _byte_maths = functools.lru_cache(1024)(_ByteMaths)

@@ -34,10 +34,12 @@ class ExactMaths(NativeMaths):
         first, *rest = (self.cast(x[..., run] @ y[..., run, :], self.result) for run in self._runs(x.shape[-1]))
         return sum(rest, first)
 
-    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
+    def dot_of_taps(self, x: Array, grid: Grid, y: Array, start: Array | None = None) -> Array:
         if grid.taps <= self.run:
-            return self.cast(self.adapter.dot_of_taps(x, grid, y), self.result)
-        return super().dot_of_taps(x, grid, y)
+            total = self.cast(self.adapter.dot_of_taps(x, grid, y), self.result)
+        else:
+            total = super().dot_of_taps(x, grid, y)
+        return total if start is None else start + total
 
     def dot(self, x: Array, y: Array, axis: int, start: Array | None = None) -> Array:
         sums = (Maths.dot(self, index(x, axis, run), index(y, axis, run), axis) for run in self._runs(x.shape[axis]))

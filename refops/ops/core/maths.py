@@ -177,9 +177,10 @@ class Maths:
         total = self._sum_of_runs(x, axis) if length else self.total(x * y, [axis])
         return total if start is None else start + total
 
-    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
-        """Σ taps[t]·y[t] over the windows' taps in order, for y of shape (taps, C)."""
-        return self.dot(self.adapter.taps(x, grid), self.reshape(y, (grid.taps, *[1] * (x.ndim - 1), x.shape[-1])), 0)
+    def dot_of_taps(self, x: Array, grid: Grid, y: Array, start: Array | None = None) -> Array:
+        """start + Σ taps[t]·y[t] over the windows' taps in order, for y of shape (taps, C)."""
+        y = self.reshape(y, (grid.taps, *[1] * (x.ndim - 1), x.shape[-1]))
+        return self.dot(self.adapter.taps(x, grid), y, 0, start)
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
         """start + x @ y, for matrices or stacks of them of equal rank."""

@@ -13,6 +13,7 @@ from refops.ops.core.fields import resized
 from refops.ops.core.maths import LONGEST_SUM, Maths
 
 Padding = tuple[tuple[int, int], ...]
+_FEWEST_WINDOWS = 16  # with fewer, gathering all the taps costs less than a loop
 
 
 class Window(NamedTuple):
@@ -46,12 +47,25 @@ class Window(NamedTuple):
         """`function` of the taps of `x`, which is (N, *sizes, C).
 
         The taps come as (taps in row-major order, N, *outputs, C), and `function` removes their first axis.
+        It goes through them in order, as a sum or a maximum does, so its own result may come back as a first tap.
         """
-        return self._in_bands(xp, x, lambda band, grid: function(xp.adapter.taps(band, grid)), fill)
+
+        def reduced(band: Array, grid: Grid, start: Array = None, row: Array = None) -> Array:
+            taps = xp.adapter.taps(band, grid)
+            return function(taps if start is None else xp.concat([start[None, ...], taps]))
+
+        return self._in_bands(xp, x, functools.partial(_by_rows, xp, reduced), fill)
 
     def weigh(self, xp: Maths, x: Array, weights: Array) -> Array:
         """Σ x·weights over the taps, for each channel alone. Weights are (taps, C)."""
-        return self._in_bands(xp, x, lambda band, grid: xp.dot_of_taps(band, grid, weights), xp.zero)
+
+        def weighed(band: Array, grid: Grid, start: Array = None, row: Array = None) -> Array:
+            if row is None:
+                return xp.dot_of_taps(band, grid, weights)
+            rows = xp.reshape(weights, (-1, grid.taps, weights.shape[-1]))
+            return xp.dot_of_taps(band, grid, xp.adapter.pick(rows, row, 0), start)
+
+        return self._in_bands(xp, x, functools.partial(_by_rows, xp, weighed), xp.zero)
 
     def correlate(self, xp: Maths, x: Array, weights: Array, *, slowest: Literal["tap", "channel"]) -> Array:
         """Σ x·weights over the taps and the input channels. Weights are (*size, I, O)."""
@@ -83,6 +97,22 @@ class Window(NamedTuple):
             return (function(part, grid._replace(outputs=resized(grid.outputs, axis, rows.stop - rows.start))),)
 
         return in_pieces(xp.adapter, band, grid.outputs[axis], row_size, axis + 1)[0]
+
+
+def _by_rows(xp: Maths, function: Callable[..., Array], x: Array, grid: Grid) -> Array:
+    """`function(x, grid)`. A large window goes a row at a time: `function(x, row's grid, result so far, row)`."""
+    if not MOST_VIEWS < grid.taps <= LONGEST_SUM or math.prod(grid.outputs) < _FEWEST_WINDOWS:
+        return function(x, grid)
+    axis = next(axis for axis, size in enumerate(grid.size) if size > 1)
+    starts = xp.arange(grid.outputs[axis], dtype=xp.int32) * grid.stride[axis]
+    row_grid = grid._replace(size=resized(grid.size, axis, 1), stride=resized(grid.stride, axis, 1))
+
+    def add_row(carry: Arrays, row: Array) -> tuple[Arrays, Arrays]:
+        pixels = xp.adapter.materialize(xp.adapter.pick(x, starts + row * grid.dilation[axis], axis + 1))
+        return (function(pixels, row_grid, *carry, row),), ()
+
+    rows = xp.arange(grid.size[axis], dtype=xp.int32)
+    return xp.scan(add_row, add_row((None,), rows[0, ...])[0], rows[1:])[0][0]
 
 
 @functools.lru_cache(1024)

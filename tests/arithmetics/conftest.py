@@ -1,7 +1,7 @@
 import pytest
 
 from tests.arithmetics.layers import Release
-from tests.conftest import require_runtime
+from tests.conftest import THOROUGH, require_runtime
 from tests.support.earlier import RUNTIME_OF
 
 
@@ -13,5 +13,6 @@ def _release(request):
 release = pytest.fixture(
     _release, scope="session", params=["litert", "tflite-micro", "xnnpack", *RUNTIME_OF], name="release"
 )
-litert = pytest.fixture(_release, scope="session", params=["litert", "litert-2.3"], name="litert")
+_LITERTS = ["litert", "litert-2.3", "xnnpack"] if THOROUGH else ["litert", "litert-2.3"]
+litert = pytest.fixture(_release, scope="session", params=_LITERTS, name="litert")
 xnnpack = pytest.fixture(_release, scope="session", params=["xnnpack"], name="xnnpack")

@@ -86,7 +86,9 @@ def test_convolution(litert, data):
     weights = draw.weights(*shape, axis=draw.one_of(None, 0) if groups == 1 else 0, bits=draw.one_of(8, 8, 4))
     options = window(draw) | {"fusedActivationFunction": draw.size(0, 3)}
     x = draw.floats(2, 9, 8, groups * channels)
-    draw.check(one_layer("CONV_2D", [x], [weights, draw.bias(shape[0])], "float32", **options), same_values)
+    is_left = litert.name == "xnnpack" and weights.encoding.format.bits < 8  # to a kernel with another order
+    model = one_layer("CONV_2D", [x], [weights, draw.bias(shape[0])], "float32", **options)
+    draw.check(model, to_rounding if is_left else same_values)
 
 
 def test_a_convolution_whose_scales_are_all_equal_is_symmetric(litert):

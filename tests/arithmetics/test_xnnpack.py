@@ -106,7 +106,7 @@ def test_products_that_xnnpack_leaves(xnnpack, kind, data):
     bias = draw.tensor(channels, encoding=Encoding(bias_type, x.encoding.scale / 2), most=9)
     size = [*x.shape[:3], channels]
 
-    match draw.one_of("weights", "bias", "scale", "size"):
+    match cause := draw.one_of("weights", "bias", "scale", "size", "axis"):
         case "weights":
             weights = model.input(weights)
         case "bias":
@@ -118,10 +118,12 @@ def test_products_that_xnnpack_leaves(xnnpack, kind, data):
     operands = [size, weights, model.input(x), bias] if kind == "TRANSPOSE_CONV" else [model.input(x), weights, bias]
     options = {"strideH": 1, "strideW": 1} if "CONV" in kind else {}
     if is_depthwise:
-        options["depthMultiplier"] = channels
+        options["depthMultiplier"] = 0 if cause == "size" else channels
     elif draw.type == S16:
         options["quantizedBiasType"] = schema.TensorType.INT32
     model.add(kind, operands, Encoding(draw.type, 32 * x.encoding.scale, x.encoding.offset), **options)
+    if cause == "axis":
+        model.graph.tensors[-1].quantization.quantizedDimension = 1
     draw.check(model)
 
 
@@ -166,6 +168,12 @@ def test_quantize_next_to_halves(xnnpack, data):
     to = draw.encoding()
     halves = draw.rng.integers(*to.code_range, (draw.size(1, 2), draw.one_of(3, 15, 67))) - to.offset + 0.5
     draw.check(one_layer("QUANTIZE", [np.float32(halves * to.scale)], [], to))
+
+
+@given(data=st.data())
+def test_quantize_of_float16(xnnpack, data):
+    draw = Layer(data, xnnpack, S8, U8)
+    draw.check(one_layer("QUANTIZE", [draw.rng.normal(0, 3, 2000).astype(np.float16)], [], draw.encoding()))
 
 
 @pytest.mark.parametrize("dtype", [S8, U8])

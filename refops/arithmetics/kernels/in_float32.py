@@ -27,6 +27,10 @@ def is_in_bytes(call: Call) -> bool:
     return call.to.storage in EIGHT_BITS and has_bytes and is_simple
 
 
+def is_regular(call: Call) -> bool:
+    return is_in_bytes(call) and not call.irregular
+
+
 def gain(call: Call, *names: str) -> Any:
     """The product of these operands' scales over the output's, in float32."""
     with np.errstate(all="ignore"):
@@ -66,9 +70,8 @@ class _OffsetFirst(_InFloat32):
     def store(self, xp: Maths, y: Array) -> Array:
         return xp.cast(xp.round(xp.clip(y, *map(float, self.bounds))), self.to.storage)
 
-    def codes_of(self, real: Array) -> Array:
-        """On the host."""
-        return real * (1 / np.float32(self.to.scale)) + np.float32(self.to.offset)
+    def codes_of(self, xp: Maths, real: Array) -> Array:
+        return xp.plus(xp.mul(real, float(1 / np.float32(self.to.scale))), self.to.offset)
 
 
 def can_pack(call: Call) -> bool:
@@ -79,7 +82,7 @@ def can_pack(call: Call) -> bool:
     if weights.encoding.has_offset and weights.encoding.storage == "int8":
         return False
     if isinstance(call.op, ops.BatchMatMul):
-        return is_in_bytes(call)
+        return is_regular(call)
     has_scales = all(np.all(e.scale > SMALLEST_SCALE) for e in call.data.values() if e.is_quantized)
     return has_scales and has_packable_weights(call)
 
@@ -109,7 +112,7 @@ class Multiply(_InFloat32):
 
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
-        return super().fits(call, arithmetic) and is_in_bytes(call) and 2**-16 <= gain(call, "x", "y") < 256
+        return super().fits(call, arithmetic) and is_regular(call) and 2**-16 <= gain(call, "x", "y") < 256
 
     def compute(self, xp: Maths, x: Array, y: Array) -> Array:
         return xp.mul(x, y) * float(gain(self.call, "x", "y"))
@@ -124,7 +127,7 @@ class Square(_OffsetFirst):
 
     def compute(self, xp: Maths, x: Array, y: Array) -> Array:
         real = xp.mul(x, self.x.scale)
-        return xp.plus(xp.mul(xp.mul(real, real), float(1 / np.float32(self.to.scale))), self.to.offset)
+        return self.codes_of(xp, xp.mul(real, real))
 
 
 class Function(_OffsetFirst):
@@ -137,7 +140,7 @@ class Function(_OffsetFirst):
         op: Any = call.op
         is_plain = op.function == "sigmoid" or (op.a == 1 and (op.function == "elu" or op.b == 1))
         is_offered = op.function != "elu" or call.to.storage == "int8"
-        return super().fits(call, arithmetic) and is_in_bytes(call) and is_plain and is_offered
+        return super().fits(call, arithmetic) and is_regular(call) and is_plain and is_offered
 
     def compute(self, xp: Maths, x: Array) -> Array:
         real = (x * np.float32(self.x.scale)).astype(np.float64)
@@ -148,24 +151,37 @@ class Function(_OffsetFirst):
                 y = np.tanh(real)
             case "elu":
                 y = np.where(real < 0, np.expm1(real), real)
-        return self.codes_of(y.astype(np.float32))
+        return self.codes_of(xp, y.astype(np.float32))
 
 
 class Quantize(_InFloat32):
-    """x times the scale's reciprocal. NaN becomes the highest code."""
+    """x times the scale's reciprocal, which has x's type. NaN becomes the highest code."""
 
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
         x, to = call.inputs[0], call.to
         has_bytes = to.is_quantized and to.format.kind != "small float" and to.format.bits == 8
-        return x.encoding.dtype in ("float32", "float16") and x.ndim <= MOST_AXES and has_bytes and to.axis is None
+        is_simple = x.ndim <= MOST_AXES and to.axis is None and not call.irregular
+        return x.encoding.dtype in ("float32", "float16") and has_bytes and is_simple
 
     def check(self) -> None:
         """It takes all that it fits."""
 
     def compute(self, xp: Maths, x: Array) -> Array:
-        steps = x * float(1 / np.float32(self.to.scale))
+        steps = x * float((1 / np.float32(self.to.scale)).astype(self.x.storage))
         return xp.where(steps == steps, steps, np.inf)
+
+
+class QuantizeHalfToUnsigned(_OffsetFirst, Quantize):
+    """From float16 to uint8 there is only a generic kernel. NaN becomes the code 0."""
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        types = call.inputs[0].encoding.storage, call.to.storage
+        return super().fits(call, arithmetic) and types == ("float16", "uint8")
+
+    def compute(self, xp: Maths, x: Array) -> Array:
+        return xp.where(x == x, self.codes_of(xp, x), 0.0)
 
 
 class MeanOrSum(_OffsetFirst):
@@ -174,7 +190,7 @@ class MeanOrSum(_OffsetFirst):
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
         is_own = call.op.variant in (None, "mean", "sum") and call.inputs[0].size and call.inputs[0].ndim
-        return bool(is_own) and is_in_bytes(call) and not call.irregular
+        return bool(is_own) and is_regular(call)
 
     def setup(self) -> None:
         count, factor = self.op.count(self.call.inputs[0].shape), gain(self.call, "x")
@@ -196,14 +212,16 @@ def strides_fit_window(op: Any) -> bool:
 
 
 class ClampedMaxPool(RoundsToEven):
-    """The largest code, under an activation."""
+    """The largest code, within the activation's bounds."""
 
     variants = ("max",)
 
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
-        is_plain = is_in_bytes(call) and len(call.encodings) == 1 and strides_fit_window(call.op)
-        return super().fits(call, arithmetic) and call.activation is not None and is_plain
+        return super().fits(call, arithmetic) and is_regular(call) and strides_fit_window(call.op)
+
+    def check(self) -> None:
+        self.expect(self.x == self.to, "the output", self.to, f"{self.x}, as the input is")
 
     def read(self, xp: Maths, name: str, data: Array) -> Array:
         return data
@@ -212,4 +230,4 @@ class ClampedMaxPool(RoundsToEven):
         return self.op.kernel(xp, x)
 
     def store(self, xp: Maths, y: Array) -> Array:
-        return xp.clip(y, *self.bounds)
+        return xp.clip(y, *self.bounds) if self.call.activation else y

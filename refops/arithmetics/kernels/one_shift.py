@@ -10,7 +10,7 @@ import numpy as np
 
 from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.kernels import spatial
-from refops.arithmetics.kernels.in_float32 import RoundsToEven, gain, is_in_bytes
+from refops.arithmetics.kernels.in_float32 import RoundsToEven, gain, is_regular
 from refops.arrays.adapter import Array
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Call
@@ -32,7 +32,7 @@ class AddOrSubtract(RoundsToEven):
 
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
-        fits = super().fits(call, arithmetic) and is_in_bytes(call)
+        fits = super().fits(call, arithmetic) and is_regular(call)
         return fits and all(2**-10 <= gain(call, name) < 256 for name in "xy")
 
     def setup(self) -> None:
@@ -61,7 +61,7 @@ class Requantize(RoundsToEven):
 
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
-        return is_in_bytes(call) and 2**-8 <= gain(call, "x") <= 128
+        return is_regular(call) and 2**-8 <= gain(call, "x") <= 128
 
     def setup(self) -> None:
         real = gain(self.call, "x")
@@ -84,7 +84,7 @@ class LeakyRelu(RoundsToEven):
 
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
-        if not (super().fits(call, arithmetic) and is_in_bytes(call)):
+        if not (super().fits(call, arithmetic) and is_regular(call)):
             return False
         slopes = cls.slopes(call)
         return all(abs(slope) >= 2**-8 and 2**-8 - 128 <= slope <= 128 for slope in slopes)
@@ -104,7 +104,7 @@ class Bilinear(spatial.Bilinear):
 
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
-        return super().fits(call, arithmetic) and is_in_bytes(call) and not call.irregular
+        return super().fits(call, arithmetic) and is_regular(call)
 
     def compute(self, xp: Maths, x: Array) -> Array:
         for axis in (2, 1):

@@ -33,7 +33,7 @@ XNNPACK = OPTIMIZED.replace(
         ops.FullyConnected: (BlockDynamicProduct, *_PRODUCTS),
         ops.Mean: in_float32.MeanOrSum,
         ops.Pooling2d: (in_float32.ClampedMaxPool, unclamped.Formula, unclamped.AveragePool),
-        ops.Quantize: (in_float32.Quantize, one_shift.Requantize),
+        ops.Quantize: (in_float32.QuantizeHalfToUnsigned, in_float32.Quantize, one_shift.Requantize),
         ops.Reduce: (in_float32.MeanOrSum, unclamped.Formula),
         ops.Resize: (one_shift.Bilinear, unclamped.Bilinear),
         ops.TransposeConvolution2d: _PRODUCTS,

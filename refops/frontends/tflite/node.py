@@ -29,6 +29,7 @@ _ACTIVATIONS = (
     ops.Activation(function="tanh"),
 )
 _SIGN_BIT = 5
+_WEIGHTED = ("CONV", "CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")  # how their names end
 _MAY_GIVE_NOTHING = ("ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
 
 
@@ -41,8 +42,16 @@ class Node:
         self.operator = operator
         self.options = operator.options
         self.limits = subgraph.assembly.limits
-        self.irregular = False
+        self.irregular = self._has_stray_axis()
         """Whether XNNPACK leaves it alone for something that its layers do not show, such as computed sizes."""
+
+    def _has_stray_axis(self) -> bool:
+        """Whether a tensor with one scale names an axis for it. Only signed weights may."""
+        slots = enumerate([*self.operator.inputs, *self.operator.outputs])
+        own = {slot: self.subgraph.graph.tensors[i] for slot, i in slots if i >= 0}
+        if self.operator.kind.endswith(_WEIGHTED) and 1 in own and own[1].type != "UINT8":
+            del own[1]
+        return any(x.scales.size == 1 and x.axis for x in own.values())
 
     # Operands
 

@@ -23,6 +23,11 @@ def test_what_litert_has(name):
     assert_as_runtime(PROGRAMS[name](), "litert")
 
 
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "variable in other scales"])
+def test_what_xnnpack_can_prepare(name):
+    assert_as_runtime(PROGRAMS[name](), "xnnpack")
+
+
 def assert_as_runtime(model, runtime):
     network, frames = load_tflite(bytes(model)), frames_for(model, 8)
     expected = runtimes.start(runtime, bytes(model), len(network.outputs)).feed(*frames)

@@ -54,6 +54,7 @@ def _convolution(node: Node) -> None:
 
 @builtin("DEPTHWISE_CONV_2D")
 def _depthwise(node: Node) -> None:
+    node.irregular |= node.options.get("DepthMultiplier", 0) <= 0
     _weighted(node, ops.DepthwiseConvolution2d(layout="NHWC", **_sliding(node, node.shape(1, 4)[1:3], "H W")))
 
 

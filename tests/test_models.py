@@ -42,8 +42,8 @@ def assert_agree(name, got, expected):
         np.testing.assert_allclose(y, wanted, rtol=1e-5, atol=1e-6, strict=True)
 
 
-def dump_from_litert(model):
-    litert = LiteRt(model.path.read_bytes(), keep_tensors=True)
+def dump_from_litert(model, **options):
+    litert = LiteRt(model.path.read_bytes(), keep_tensors=True, **options)
     litert(*model.sample())
     indices = [y.index for layer in model.network.layers for y in layer.outputs if y.index is not None]
     return {i: litert.interpreter.get_tensor(i) for i in indices}
@@ -126,6 +126,14 @@ def test_every_tensor_under_xnnpack(models, name):
             assert_agree(name, got[y.name], [wanted])
         else:
             assert_same(host(got[y.name]), [wanted.reshape(y.shape)])
+
+
+def test_a_dump_from_the_default_interpreter(models):
+    model = RealModel(models, "pretrainedResnet_quant")
+    with pytest.warns(UserWarning, match="for debugging"):
+        dump = dump_from_litert(model, xnnpack=True)
+    assert refops.compare(model.network, model.sample(), dump, arithmetic="xnnpack").first_mismatch is None
+    assert refops.compare(model.network, model.sample(), dump, arithmetic="litert").first_mismatch is not None
 
 
 def test_multipliers_beyond_32_bits(models):

@@ -23,7 +23,13 @@ MISSING_CLAMP = Cause("activation", "the activation's clamp is missing", names_l
 WRAPS = Cause("activation", "the clamp is missing, and values wrap around", names_layer=True)
 SHIFTED_INPUT = Cause("shift", "an input is read shifted by 128, as between uint8 and int8")
 _COPIES = (ops.Reshape, ops.Transpose, ops.Pad)  # within one encoding, alike in every arithmetic
-_MAKERS = {"armnn": "Arm NN's", "litert": "LiteRT's", "tflite-micro": "TFLite Micro's", "native": "the array library's"}
+_MAKERS = {
+    "armnn": "Arm NN's",
+    "litert": "LiteRT's",
+    "tflite-micro": "TFLite Micro's",
+    "xnnpack": "XNNPACK's",
+    "native": "the array library's",
+}
 
 
 def other_arithmetics(few: Sequence[Any]) -> Iterator[Guess]:

@@ -89,11 +89,6 @@ class Multiplier:
         return xp.cast(y, "int32")
 
 
-def round_twice(xp: Maths, x: Array, real: Any) -> Array:
-    """x·real, where that is needed only once."""
-    return Multiplier(real)(xp, x)
-
-
 def leading_zeros(xp: Maths, x: Array) -> Array:
     """Of a positive int32."""
     top = x & ~(x >> 1)  # with a zero after its first one, it cannot round up to the next power of two
@@ -110,38 +105,48 @@ class Fixed:
     @property
     def one(self) -> int:
         """The nearest to 1 without an integer bit."""
-        return (1 << self.bits - 1) - 1
+        return (1 << (self.bits - 1)) - 1
 
     def number(self, value: float, whole: int = 0) -> Array:
         return self.xp.constant(round(math.ldexp(value, self.bits - 1 - whole)), "int32")
 
     def mul(self, a: Array, b: Array) -> Array:
-        """The saturating high multiply. The product has as many integer bits as both factors together."""
+        """SaturatingRoundingDoublingHighMul. The product has as many integer bits as both factors together."""
         if self.bits == 16:
             return self.xp.clip((a * b + 2**14) >> 15, ~self.one, self.one)
         product = high_multiply(self.xp, a, b)
         return product - self.xp.cast(product == ~self.one, "int32")  # only (−1)·(−1) gets there, by wrapping
 
     def shift_left(self, x: Array, n: int) -> Array:
+        """SaturatingRoundingMultiplyByPOT."""
         limit = self.one >> n
         return self.xp.where(x > limit, self.one, self.xp.clip(x, ~limit, limit) << n)
 
     def exp(self, x: Array, whole: int) -> Array:
-        """eˣ for x ≤ 0: a series around -1/8, times one factor for each bit from a quarter up."""
-        xp, quarter = self.xp, 1 << self.bits - 3 - whole
-        small = (x & quarter - 1) - quarter
-        t = self.shift_left(small, whole) + self.number(1 / 8)
-        square = self.mul(t, t)
-        higher = self.mul(round_shift(xp, self.mul(square, square), 2) + self.mul(square, t), self.number(1 / 3))
-        centre = self.number(math.exp(-1 / 8))
-        y = centre + self.mul(centre, t + round_shift(xp, higher + square, 1))
-        y = xp.clip(y, 0, self.one)
+        """exp_on_negative_values. x is a part from -1/4 to 0 less some quarters, each bit of which is one factor."""
+        xp, quarter = self.xp, 2 ** (self.bits - 3 - whole)
+        part = (x & (quarter - 1)) - quarter
+        quarters = part - x
+        y = self._exp_of_part(self.shift_left(part, whole))
         for bit in range(min(whole + 2, 7)):
-            y = xp.where((small - x) & (quarter << bit) != 0, self.mul(y, self.number(math.exp(-(2**bit) / 4))), y)
-        return xp.where(x == 0, self.one, xp.where(x < -128 * quarter, 0, y) if whole > 5 else y)
+            factor = self.number(math.exp(-(2**bit) / 4))
+            y = xp.where((quarters & (quarter << bit)) != 0, self.mul(y, factor), y)
+        if whole > 5:
+            y = xp.where(x < -128 * quarter, 0, y)
+        return xp.where(x == 0, self.one, y)
+
+    def _exp_of_part(self, x: Array) -> Array:
+        """For x from -1/4 to 0: Taylor's series around -1/8, up to the fourth power."""
+        xp, t = self.xp, x + self.number(1 / 8)
+        square = self.mul(t, t)
+        cube, fourth = self.mul(square, t), self.mul(square, square)
+        beyond_square = self.mul(round_shift(xp, fourth, 2) + cube, self.number(1 / 3))
+        beyond_one = t + round_shift(xp, beyond_square + square, 1)
+        centre = self.number(math.exp(-1 / 8))
+        return xp.clip(centre + self.mul(centre, beyond_one), 0, self.one)
 
     def reciprocal(self, x: Array) -> Array:
-        """1 / (1 + x) for x from 0 to 1."""
+        """one_over_one_plus_x_for_x_in_0_1."""
         return self.shift_left(self._twice_reciprocal(x), 1)
 
     def normalized_reciprocal(self, x: Array, whole: int) -> tuple[Array, Array]:
@@ -166,14 +171,19 @@ class Fixed:
         return self.xp.sign(x) * y
 
     def inverse_root(self, x: Array) -> tuple[Array, Array]:
-        """1 / √x for an integer x, as a multiplier and a shift. Five of Newton's steps, with three integer bits."""
+        """GetInvSqrtQuantizedMultiplierExp: 1 / √x for an integer x, as a multiplier and a shift."""
         xp, usable = self.xp, x > 1
         x = xp.where(usable, x, 2)
+        # Shifting by pairs of bits brings x to between 2^27 and 2^29, and its root by single bits.
         pairs = ((leading_zeros(xp, x) - 1) >> 1) - 1
-        x = xp.where(pairs < 0, x >> 2, x << 2 * xp.clip(pairs, 0, 15))
+        x = xp.where(pairs < 0, x >> 2, x << (2 * xp.clip(pairs, 0, 15)))
+
+        # Five of Newton's steps, y ← 3y/2 - x·y³/2, with three integer bits.
         half, y = round_shift(xp, x >> 1, 1), self.number(1, 3)
         for _ in range(5):
             cube = self.shift_left(self.mul(self.mul(y, y), y), 6)
             y = self.shift_left(self.mul(self.number(3 / 2, 3), y) - self.mul(half, cube), 3)
-        y = self.mul(y, self.number(math.sqrt(1 / 2))) << xp.clip(pairs - 11, 0, 15)
-        return xp.where(usable, y, self.one), xp.where(usable, xp.clip(pairs - 11, -31, 0), 0)
+
+        shift = pairs - 11
+        multiplier = self.mul(y, self.number(math.sqrt(1 / 2))) << xp.clip(shift, 0, 15)
+        return xp.where(usable, multiplier, self.one), xp.where(usable, xp.clip(shift, -31, 0), 0)

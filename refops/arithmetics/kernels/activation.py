@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from refops.arithmetics.arithmetic import Arithmetic
-from refops.arithmetics.fixed_point import Fixed, Multiplier, multiplier_and_shift, round_shift, round_twice
+from refops.arithmetics.fixed_point import Fixed, Multiplier, multiplier_and_shift, round_shift
 from refops.arithmetics.kernels.integer import EIGHT_BITS, IntegerKernel
 from refops.arithmetics.kernels.lookup import Lookup, libm, round_away
 from refops.arrays import backends
@@ -63,18 +63,32 @@ class HardSwish(IntegerKernel):
         super().check()
         self.expect(self.x.scale < 128 * self.to.scale, "the output", self.to, "a scale over 1/128 of the input's")
 
+    def setup(self) -> None:
+        unit = np.float32(self.x.scale) / 128  # of the input, once it is shifted up to 16 bits
+        self.output_multiplier, self.output_shift = _short_multiplier(unit / self.to.scale)
+        self.gate_multiplier, self.gate_shift = _short_multiplier(unit / (3 / 32768))
+
     def compute(self, xp: Maths, x: Array) -> Array:
-        fixed, x, unit = Fixed(xp, 16), x << 7, np.float32(self.x.scale) / 128
+        fixed, x = Fixed(xp, 16), x << 7
+        gate = (self._third(fixed, x) + 2**15) >> 1  # from 0 to 1
+        scaled = fixed.mul(x, xp.constant(self.output_multiplier, "int32"))
+        product = gate * scaled
+        truncated = xp.sign(product) * (abs(product) >> 15)  # SaturatingDoublingHighMul
+        return round_shift(xp, truncated, -self.output_shift)
 
-        def short(real: Any) -> tuple[Array, int]:
-            multiplier, shift = map(int, multiplier_and_shift(real))
-            return xp.constant(min(multiplier + 2**15 >> 16, fixed.one), "int32"), shift
+    def _third(self, fixed: Fixed, x: Array) -> Array:
+        """x / 3, saturated to the range from -1 to 1."""
+        multiplier = fixed.xp.constant(self.gate_multiplier, "int32")
+        if self.gate_shift <= 0:
+            return round_shift(fixed.xp, fixed.mul(x, multiplier), -self.gate_shift)
+        # The last bit of the shift waits until after the multiplier, so that only the true result saturates.
+        return fixed.shift_left(fixed.mul(fixed.shift_left(x, self.gate_shift - 1), multiplier), 1)
 
-        (to_output, output_shift), (to_gate, shift) = short(unit / self.to.scale), short(unit / (3 / 32768))
-        gate = fixed.mul(fixed.shift_left(x, shift - 1) if shift > 0 else x, to_gate)
-        gate = fixed.shift_left(gate, 1) if shift > 0 else round_shift(xp, gate, -shift)
-        product = (gate + 2**15 >> 1) * fixed.mul(x, to_output)
-        return round_shift(xp, xp.sign(product) * (abs(product) >> 15), -output_shift)
+
+def _short_multiplier(real: Any) -> tuple[int, int]:
+    """QuantizeMultiplier, and then DownScaleInt32ToInt16Multiplier."""
+    multiplier, shift = map(int, multiplier_and_shift(real))
+    return min((multiplier + 2**15) >> 16, 32767), shift
 
 
 class _Sigmoid(IntegerKernel):
@@ -103,19 +117,31 @@ class FloatSigmoid(_Sigmoid, Lookup):
 
 
 class FixedPointSigmoid(_Sigmoid):
-    """gemmlowp's, with four integer bits."""
+    """gemmlowp's, of an input with four integer bits. Beyond the radius it saturates."""
 
     types = EIGHT_BITS
 
     def check(self) -> None:
         super().check()
-        self.need_output(*((2**-7, 0) if self.is_tanh else (2**-8, -128)), checked=False)
+        if self.is_tanh:
+            self.need_output(2**-7, 0, checked=False)
+        else:
+            self.need_output(2**-8, -128, checked=False)
+
+    def setup(self) -> None:
+        real = self.x.scale * 2**27
+        self.to_input, self.radius = Multiplier(real), input_radius(4, real)
+
+    def parameters(self) -> dict[str, Any]:
+        return self.to_input.parameters("input_") | {"input_range_radius": self.radius} | super().parameters()
 
     def compute(self, xp: Maths, x: Array) -> Array:
-        fixed, real = Fixed(xp), self.x.scale * 2**27
-        y = (fixed.tanh if self.is_tanh else fixed.logistic)(round_twice(xp, x, real), 4)
-        radius = input_radius(4, real)
-        return xp.where(x <= -radius, -256, xp.where(x >= radius, 256, round_shift(xp, y, 23 + self.is_tanh)))
+        fixed, scaled = Fixed(xp), self.to_input(xp, x)
+        if self.is_tanh:
+            y = round_shift(xp, fixed.tanh(scaled, 4), 24)
+        else:
+            y = round_shift(xp, fixed.logistic(scaled, 4), 23)
+        return xp.where(abs(x) >= self.radius, xp.where(x > 0, 256, -256), y)
 
 
 class InterpolatedSigmoid(_Sigmoid):
@@ -125,44 +151,57 @@ class InterpolatedSigmoid(_Sigmoid):
         super().check()
         self.need_output(2**-15, 0)
 
+    def setup(self) -> None:
+        """A multiplier of 15 bits and a shift, to steps of 1 / (3·4096). Some powers of two need only the 3."""
+        power = math.log2(self.x.scale) + 12
+        if abs(power - round(power)) < 1e-3 and round(power) in ((0, 1) if self.is_tanh else (0,)):
+            self.multiplier, self.shift = 3 << round(power), 0
+        else:
+            real = self.x.scale * 3 * 4096
+            self.shift = next((n for n in range(31) if real * 2**n > 32767 / 2), 31)
+            self.multiplier = int(real * 2**self.shift)
+
     def compute(self, xp: Maths, x: Array) -> Array:
-        return interpolated_sigmoid(xp, _to_table_scale(x, self.x.scale, self.is_tanh), self.is_tanh)
+        half = 2**self.shift // 2
+        return interpolated_sigmoid(xp, (x * self.multiplier + half) >> self.shift, self.is_tanh)
 
 
 def input_radius(whole: int, real: float) -> int:
-    """The largest input that is taken to fit `whole` integer bits once it is multiplied by `real`."""
-    return math.floor(math.ldexp(2**whole - 1, 31 - whole - int(multiplier_and_shift(real)[1])))
-
-
-def _to_table_scale(x: Array, scale: float, is_tanh: bool) -> Array:
-    power = math.log2(scale) + 12
-    if abs(power - round(power)) < 1e-3 and 0 <= round(power) <= is_tanh:
-        return x * (3 << round(power))
-    real = scale * 3 * 4096
-    shift = next((n for n in range(31) if real * 2**n > 32767 / 2), 31)
-    return (x * int(real * 2**shift) + (1 << shift >> 1)) >> shift
+    """CalculateInputRadius: the largest input that is taken to fit `whole` integer bits, multiplied by `real`."""
+    _, shift = multiplier_and_shift(real)
+    return math.floor(math.ldexp(2**whole - 1, 31 - whole - int(shift)))
 
 
 def interpolated_sigmoid(xp: Maths, x: Array, is_tanh: bool) -> Array:
-    """The logistic function, or tanh, of x / (3·4096), with 15 fractional bits."""
-    bits, table = 9 - is_tanh, xp.constant(_logistic_table(), "int32")
-    cell, rest = xp.clip(abs(x) >> bits, 0, 255), abs(x) & (1 << bits) - 1
-    low, high = xp.adapter.pick(table, cell, 0), xp.adapter.pick(table, cell + 1, 0)
-    y = xp.where(cell == 255, 0xFFFF << 8 if is_tanh else 0x7FFF << 10, (low << bits) + rest * (high - low))
+    """The logistic function, or tanh, of x / (3·4096), with 15 fractional bits.
+
+    One table serves both, as tanh(x) = 2·logistic(2x) - 1. It has the positive half, which the other mirrors.
+    """
     if is_tanh:
-        return xp.where(x >= 0, y - 2**23 + 2**7, 2**23 - y + 2**7 - 1) >> 8
-    return xp.where(x >= 0, y + 2**9, 2**25 - y + 2**9 - 1) >> 10
+        size = _upper_logistic(xp, abs(x), 8, highest=0xFFFF << 8) - 2**23
+        return xp.where(x >= 0, size + 2**7, 2**7 - 1 - size) >> 8
+    upper = _upper_logistic(xp, abs(x), 9, highest=0x7FFF << 10)
+    return xp.where(x >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10
+
+
+def _upper_logistic(xp: Maths, x: Array, bits: int, highest: int) -> Array:
+    """Interpolated in cells of 2^bits steps. The result has 16 + bits fractional bits."""
+    table = xp.constant(_logistic_table(), "int32")
+    cell, within = xp.clip(x >> bits, 0, 255), x & (2**bits - 1)
+    start, end = xp.adapter.pick(table, cell, 0), xp.adapter.pick(table, cell + 1, 0)
+    return xp.where(cell == 255, highest, (start << bits) + within * (end - start))
 
 
 @functools.cache
 def _logistic_table() -> Array:
     """At every 1/24, each entry raised by half of what interpolation loses in the middle of its cell."""
-    here, middle, after = (65536 / (1 + np.exp(-(np.arange(255) + step) / 24)) for step in (0, 0.5, 1))
-    return np.append(round_away(here + (middle - (here + after) / 2) / 2), [65535, 65535])
+    start, middle, end = (65536 / (1 + np.exp(-(np.arange(255) + part) / 24)) for part in (0, 0.5, 1))
+    loss = middle - (start + end) / 2
+    return np.append(round_away(start + loss / 2), [65535, 65535])
 
 
 @functools.cache
 def sigmoid_table(is_tanh: bool, whole: int) -> Array:
-    """LiteRT's LSTM activations, for each 16-bit code from the lowest up."""
-    fixed = Fixed(Maths(backends.HOST), 16)
-    return (fixed.tanh if is_tanh else fixed.logistic)(np.arange(-(2**15), 2**15, dtype=np.int32), whole)
+    """gemmlowp's logistic function or tanh in 16 bits, at each code from the lowest up."""
+    fixed, codes = Fixed(Maths(backends.HOST), 16), np.arange(-(2**15), 2**15, dtype=np.int32)
+    return fixed.tanh(codes, whole) if is_tanh else fixed.logistic(codes, whole)

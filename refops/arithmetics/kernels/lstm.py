@@ -139,8 +139,10 @@ class _InterpolatingCell(_IntegerCell):
         return self.saturate(a)
 
     def sigmoid(self, a: Array, is_tanh: bool, whole: int) -> Array:
-        a = a * (3 << whole - 3) if whole >= 3 else 3 * a + (1 << 2 - whole) >> 3 - whole
-        return interpolated_sigmoid(self.xp, a, is_tanh)
+        shift = 3 - whole  # to three integer bits
+        if shift > 0:
+            return interpolated_sigmoid(self.xp, (3 * a + 2 ** (shift - 1)) >> shift, is_tanh)
+        return interpolated_sigmoid(self.xp, (3 * a) << -shift, is_tanh)
 
     def update(self, c: Array, forget: Array, admit: Array, candidate: Array) -> Array:
         kept = self.times(forget * c, 2**-15)
@@ -163,16 +165,14 @@ class _FixedPointCell(_IntegerCell):
         return self.saturate(a + self.times(self.weights[f"cell_to_{gate}"] * c, real))
 
     def normalize(self, gate: str, a: Array) -> Array:
-        xp, units, scale = self.xp, a.shape[-1], self.kernel.scale(f"{gate}_norm")
-        total = xp.total(a, [-1], keepdims=True)
-        mean = xp.sign(total) * ((abs(total) // units << 10) + (abs(total) % units << 10) // units)
-        squares = wide.carry([xp.total(limb, [-1], keepdims=True) for limb in wide.of(a * a)])
-        spread = wide.multiply(squares, wide.of(2**20 // units, 2), wide.multiply(wide.of(mean), wide.of(-mean)))
-        variance = wide.to_int32(wide.multiply(spread, [2**8])[2:])  # spread / 2^20
+        """ApplyLayerNorm. The mean and the deviations have ten fractional bits."""
+        xp, scale = self.xp, self.kernel.scale(f"{gate}_norm")
+        mean = _mean(xp, a)
+        variance = _variance(xp, a, mean)
         variance = xp.where(variance < 1, max(1, int(10000 * np.float32(scale))), variance)
-        a = scale_by(xp, (a << 10) - mean, *Fixed(xp).inverse_root(variance))
-        a = round_shift(xp, a * self.weights[f"{gate}_norm"] + self.weights[f"{gate}_bias"], 10)
-        return self.saturate(self.times(a, scale / _GATE_SCALE))
+        standardized = scale_by(xp, (a << 10) - mean, *Fixed(xp).inverse_root(variance))
+        weighted = standardized * self.weights[f"{gate}_norm"] + self.weights[f"{gate}_bias"]
+        return self.saturate(self.times(round_shift(xp, weighted, 10), scale / _GATE_SCALE))
 
     def complement(self, forget: Array) -> Array:
         return 32767 - forget
@@ -198,6 +198,22 @@ class _FixedPointCell(_IntegerCell):
         y = self.product(h, matrix, self.hidden_encoding, bias, {"projection": state.scale})
         limit = int(min(np.float32(self.op.projection_clip) / self.kernel.call.outputs[2].encoding.scale, 127))
         return self.clip(self.saturate(y, state) + state.offset, limit) - state.offset
+
+
+def _mean(xp: Maths, a: Array) -> Array:
+    """1024·Σa / n, truncated. It is a long division, as the dividend would not fit."""
+    total, units = xp.total(a, [-1], keepdims=True), a.shape[-1]
+    quotient, rest = abs(total) // units, abs(total) % units
+    return xp.sign(total) * (1024 * quotient + 1024 * rest // units)
+
+
+def _variance(xp: Maths, a: Array, mean: Array) -> Array:
+    """(Σa²·⌊2^20 / n⌋ - mean²) / 2^20."""
+    squares = wide.carry([xp.total(limb, [-1], keepdims=True) for limb in wide.of(a * a)])
+    less_squared_mean = wide.multiply(wide.of(mean), wide.of(-mean))
+    spread = wide.multiply(squares, wide.of(2**20 // a.shape[-1], 2), less_squared_mean)
+    dropped_limbs = 2
+    return wide.to_int32(wide.multiply(spread, [2 ** (dropped_limbs * wide.BITS - 20)])[dropped_limbs:])
 
 
 class FixedPointLstm(_SequenceLstm):

@@ -21,6 +21,8 @@ from refops.storage import Encoding
 
 
 class MeanOrSum(IntegerKernel):
+    """QuantizedMeanOrSum: the sum of the steps, rescaled once."""
+
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
         return super().fits(call, arithmetic) and call.op.variant in (None, "mean", "sum")
@@ -65,6 +67,8 @@ class Prod(IntegerKernel):
 
 
 class L2Normalization(IntegerKernel):
+    """x times the inverse root of its sum of squares, in 128ths."""
+
     types = EIGHT_BITS
     checks_output = True
 
@@ -97,6 +101,8 @@ class OnCodes(IntegerKernel):
 
 
 class AveragePool(OnCodes):
+    """The sum of the codes over their count, with halves away from the code 0."""
+
     variants = ("average",)
 
     def compute(self, xp: Maths, x: Array) -> Array:
@@ -113,18 +119,27 @@ class Bilinear(OnCodes):
     def compute(self, xp: Maths, x: Array) -> Array:
         if self.x.storage == "uint8":
             return xp.plus(blend_four(self.op, xp, xp.cast(x, "float32")), 0.5)
-        # Weights of ten bits on each axis. The sum needs 36 bits, so the first blend is split in two.
+        # Weights have ten bits on each axis, so the sum needs 36 bits: the first blend goes on in two parts.
         across = self._blend(xp, x, 2)
         high, low = self._blend(xp, across >> 10, 1), self._blend(xp, across & 1023, 1)
-        return round_shift(xp, (high + (low >> 10) << 1) + xp.cast(low & 1023 != 0, "int32"), 11)
+        upper_bits = high + (low >> 10)
+        sticky_bit = xp.cast((low & 1023) != 0, "int32")  # tells a half from just over one
+        return round_shift(xp, 2 * upper_bits + sticky_bit, 11)
 
     def _blend(self, xp: Maths, x: Array, axis: int) -> Array:
-        n, m = x.shape[axis], self.op.size[axis - 1]
-        inputs, outputs = (n - 1, m - 1) if self.op.align_corners and m > 1 else (n, m)
+        """ComputeInterpolationValuesInteger: places have ten fractional bits, and the ratio is rounded to those."""
+        inputs, outputs = x.shape[axis], self.op.size[axis - 1]
+        steps = np.arange(outputs)
+        if self.op.align_corners and outputs > 1:
+            inputs, outputs = inputs - 1, outputs - 1
         ratio = (1024 * inputs + outputs // 2) // outputs
-        places = np.arange(m) * ratio + (ratio // 2 - 512) * self.op.half_pixel_centers
+        places = steps * ratio
+        if self.op.half_pixel_centers:
+            places += ratio // 2 - 512
+
+        before, after = pixels(xp, x, places >> 10, axis), pixels(xp, x, (places >> 10) + 1, axis)
         weight = xp.constant((places & 1023).reshape(-1, *[1] * (3 - axis)), "int32")
-        return pixels(xp, x, places >> 10, axis) * (1024 - weight) + pixels(xp, x, (places >> 10) + 1, axis) * weight
+        return before * (1024 - weight) + after * weight
 
 
 def neighbours(op: Any, x: Array, axis: int) -> list[tuple[Array, Array]]:
@@ -146,6 +161,8 @@ def blend_four(op: Any, xp: Maths, x: Array) -> Array:
 
 
 class Move(OnCodes):
+    """Codes that move to another encoding stay as they are. Only a concatenation of uint8 rescales them."""
+
     @classmethod
     def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
         return call.op.rule.moves and call.is_quantized and len(call.encodings) > 1
@@ -155,17 +172,20 @@ class Move(OnCodes):
         return self.to
 
     def check(self) -> None:
-        # These would change values unseen, and the runtimes refuse them.
-        strict = isinstance(self.op, ops.Concat | ops.Stack | ops.Reduce | ops.ScatterNd)
         self.rescales = isinstance(self.op, ops.Concat) and self.to.storage == "uint8"
         for y in self.call.outputs:
-            for name, x in self.call.operands.items():
-                fits = x.dtype == y.dtype and (x.encoding.is_quantized == y.encoding.is_quantized or not strict)
-                fits &= x.encoding.axis is None and y.encoding.axis is None
-                if strict and not self.rescales:
-                    fits = fits and x.encoding.offset == y.encoding.offset
-                    fits = fits and math.isclose(x.encoding.scale, y.encoding.scale, rel_tol=1e-6)
-                self.expect(fits or name not in self.call.data, name, x.encoding, f"{y.encoding}, as the output is")
+            for name, x in self.call.data.items():
+                self.expect(self._can_move(x, y.encoding), name, x, f"{y.encoding}, as the output is")
+
+    def _can_move(self, x: Encoding, y: Encoding) -> bool:
+        if x.storage != y.storage or x.axis is not None or y.axis is not None:
+            return False
+        if not isinstance(self.op, ops.Concat | ops.Stack | ops.Reduce | ops.ScatterNd):
+            return True
+        # For these the runtimes check the encodings.
+        if not (x.is_quantized and y.is_quantized):
+            return x == y
+        return self.rescales or (x.offset == y.offset and math.isclose(x.scale, y.scale, rel_tol=1e-6))
 
     def read(self, xp: Maths, name: str, data: Array) -> Array:
         source = self.call.operands[name].encoding

@@ -154,11 +154,12 @@ def test_division(release, data):
 
 
 @pytest.mark.parametrize("arithmetic", ["litert-2.3", "tflite-micro"])
-def test_tiny_quotients_vanish_and_division_by_zero_saturates(arithmetic):
+def test_tiny_quotients_vanish_and_division_by_zero_is_refused(arithmetic):
     to = Encoding(S8, 0.5, 3)
-    x, y = to.encode([0, 0.5, -0.5, 4, -4, 0]), to.encode([3, 60, 60, 0, 0, 0])
-    got = refops.ops.ElementwiseBinary(operation="div")(x, y, to=to, arithmetic=arithmetic)
-    assert_same(got, to.encode([0, 0, 0, np.inf, -np.inf, 0]))
+    x, divide = to.encode([0, 0.5, -0.5]), refops.ops.ElementwiseBinary(operation="div")
+    assert_same(divide(x, to.encode([3, 60, 60]), to=to, arithmetic=arithmetic), to.encode([0, 0, 0]))
+    with pytest.raises(refops.RefopsError, match="y holds the code 3, which stands for zero"):
+        divide(x, to.encode([3, 0, 60]), to=to, arithmetic=arithmetic)
 
 
 @given(data=st.data())

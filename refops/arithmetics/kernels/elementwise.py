@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from refops.arithmetics import faults
 from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.fixed_point import Fixed, Multiplier, high_multiply, leading_zeros, round_shift
 from refops.arithmetics.kernel import Operands
@@ -123,7 +124,7 @@ class MultiplyFractions(IntegerKernel):
 
 
 class Divide(IntegerKernel):
-    """x, shifted left as far as it goes, times the reciprocal of y. Dividing by zero saturates."""
+    """x, shifted left as far as it goes, times the reciprocal of y. It refuses a zero, as the runtimes do."""
 
     variants = ("div",)
 
@@ -131,6 +132,11 @@ class Divide(IntegerKernel):
         x, y, to = map(self.precision, (self.x.scale, self.scale("y"), self.to.scale))
         with np.errstate(all="ignore"):
             self.to_output = Multiplier(min(float(x / (y * to)), 2.0**100))
+        self.faults = (_division_by_zero,)
+
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        y = operands["y"]
+        return (*super().run(xp, operands), faults.report(xp, y == 0, y + self.call.data["y"].offset))
 
     def compute(self, xp: Maths, x: Array, y: Array) -> Array:
         x, divisor = xp.where(y < 0, -x, x), xp.where(y == 0, 1, abs(y))
@@ -139,8 +145,12 @@ class Divide(IntegerKernel):
         quotient = high_multiply(xp, x << headroom, reciprocal)
 
         scaled = high_multiply(xp, quotient, xp.constant(self.to_output.multiplier, "int32"))
-        shift = xp.where(y == 0, 0, exponent + headroom - int(self.to_output.shift))
+        shift = exponent + headroom - int(self.to_output.shift)
         return xp.where(shift > 31, 0, round_shift(xp, scaled, xp.clip(shift, 0, 31)))
+
+
+def _division_by_zero(code: int) -> str:
+    return f"y holds the code {code}, which stands for zero, expected a value to divide by"
 
 
 class ByteDivide(Divide):

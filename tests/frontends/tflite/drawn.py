@@ -44,10 +44,10 @@ def integers(draw, low, high, *shape, dtype=I32):
 
 
 def values(draw, *shape, like=None):
-    """Floats include halves, whole numbers and zeros."""
+    """Floats include halves, whole numbers and zeros. An int64 stays within what JAX has by default."""
     if draw.type == BOOL:
         return np.asarray(draw.rng.random(shape) < draw.one_of(0.1, 0.9))
-    x = draw.tensor(*shape, encoding=None if like is None else encoding_of(like))
+    x = draw.tensor(*shape, encoding=None if like is None else encoding_of(like), most=10**5 * (draw.type == I64))
     return np.asarray(np.round(x * 4) / 2) if draw.type == F and draw.one_of(False, True) else x
 
 

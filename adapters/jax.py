@@ -38,6 +38,9 @@ class JaxAdapter(ViewingAdapter):
     def dtype(self, name: str) -> Any:
         return jax.dtypes.canonicalize_dtype(getattr(jnp, name))
 
+    def with_int64(self) -> "JaxAdapter":
+        return _int64_adapter
+
     def type_name(self, x: Array) -> str:
         return _name(x.dtype)
 
@@ -286,5 +289,26 @@ def _refuse(message: str, primals: Arrays, tangents: Arrays) -> Arrays:
     raise RefopsError(message)
 
 
+class _Int64Adapter(JaxAdapter):
+    """Turns JAX's 64-bit mode on for its own arrays and functions alone."""
+
+    def dtype(self, name: str) -> Any:
+        return jnp.dtype(name)
+
+    def keep(self, x: Array) -> Array:
+        with jax.enable_x64():
+            return super().keep(x)
+
+    def compile(self, function: Function, *, threaded: bool = True) -> Function:
+        compiled = super().compile(function, threaded=threaded)
+
+        def in_mode(*arguments: Any) -> Any:
+            with jax.enable_x64():
+                return compiled(*arguments)
+
+        return cast(Function, in_mode)
+
+
 jax.tree_util.register_pytree_node(QTensor, QTensor.flatten, QTensor.unflatten)
 adapter = JaxAdapter("jax", jnp)
+_int64_adapter = _Int64Adapter("jax", jnp)

@@ -43,6 +43,10 @@ class Adapter:
 
     # Types and memory
 
+    def with_int64(self) -> "Adapter":
+        """This library with an int64 of 64 bits, if that is not what it has by default."""
+        return self
+
     def dtype(self, name: str) -> Any:
         if not hasattr(self.xp, name):
             raise RefopsError(f"{self.name} arrays cannot hold {name}")

@@ -21,7 +21,8 @@ from refops.network.outputs import packed
 from refops.network.program import program_for
 from refops.network.schedule import schedule_for
 from refops.network.stream import Stream
-from refops.storage import Tensor
+from refops.ops import Pad
+from refops.storage import INT64, Tensor
 
 
 class Runner:
@@ -32,6 +33,8 @@ class Runner:
 
     def __init__(self, graph: Graph, constants: Constants, backend: str | Adapter, arithmetic: Arithmetic) -> None:
         self._adapter = backend if isinstance(backend, Adapter) else backends.named(backend)
+        if isinstance(backend, str) and _has_wide_integers(graph, constants):
+            self._adapter = self._adapter.with_int64()
         self.backend = backend if isinstance(backend, str) else backend.name
         self.arithmetic = arithmetic
         self._graph, self._constants = graph, constants
@@ -128,3 +131,10 @@ class Runner:
         if self._adapter.compiles:
             zeros = [self._adapter.from_host(np.zeros(x.shape, x.info.dtype)) for x in self._graph.inputs]
             self._program.compiled(self._adapter, False, True)(self._prepared, *zeros)
+
+
+def _has_wide_integers(graph: Graph, constants: Constants) -> bool:
+    """Whether the network itself holds a plain integer that needs more than 32 bits."""
+    values = [constants.values[x.name] for x in graph.constants if x.encoding == INT64]
+    values += [layer.op.value for layer in graph.layers if isinstance(layer.op, Pad) and layer.call.to == INT64]
+    return any(np.any((x < -(2**31)) | (x >= 2**31)) for x in values)

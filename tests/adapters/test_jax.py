@@ -105,3 +105,15 @@ def test_the_users_settings_are_neither_changed_nor_in_the_way():
             assert_same(NET(jnp.asarray(XS[0]), arithmetic=arithmetic), NET(XS[0], arithmetic=arithmetic))
         assert_same(ops.Mean(axis=1)(QTensor(jnp.asarray(x.data), S8)), ops.Mean(axis=1)(x))
     assert jax.config.values == before
+
+
+def test_a_network_that_holds_a_wide_integer_is_compiled_in_64_bit_mode():
+    builder = refops.NetworkBuilder()
+    x = builder.input("x", refops.TensorInfo((2,), "int64"))
+    padded = builder.add(ops.Pad(padding=((1, 0),), value=2**53 + 1), x)
+    run = builder.build(builder.add(ops.ElementwiseBinary(operation="add"), padded, np.int64([2**40]))).compile("jax")
+    wanted = np.int64([2**53 + 1, 1, 2**50]) + 2**40
+    assert_same(run(np.int64([1, 2**50])), wanted)
+    assert_same(run.map(np.int64([[1, 2**50]] * 3)), np.stack([wanted] * 3))
+    assert_same(run.stream().feed(np.int64([[1, 2**50]] * 3)), np.stack([wanted] * 3))
+    assert jnp.asarray(np.int64(1)).dtype == np.int32

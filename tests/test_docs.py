@@ -96,6 +96,16 @@ def test_fine_tuning_recovers_the_accuracy():
     assert equal
 
 
+def test_the_cmsis_example_rounds_once():
+    names = {}
+    exec(blocks(ROOT / "docs/own-arithmetic.md", "python")[-1].replace("y = net(", "# "), names)
+    codes, unit = np.arange(-128, 128), refops.Encoding("qasymm_s8", 1.0)
+    x, one, to = unit.encode(codes), unit.encode([1]), refops.Encoding("qasymm_s8", 4.0)
+    for operation, wanted in ("mul", (codes + 2) // 4), ("add", (codes + 3) // 4):
+        y = refops.ops.ElementwiseBinary(operation=operation)(x, one, to=to, arithmetic=names["CMSIS_NN"])
+        assert y.data.tolist() == wanted.tolist()
+
+
 def test_the_debugging_example_prints_what_the_page_shows(command):  # noqa: F811
     example("examples/faulty_device.py")["main"]()
     for block in blocks(ROOT / "docs/debugging.md", "console"):
@@ -113,6 +123,8 @@ net = builder.build(builder.add(my_package.RmsNormalization(), builder.input("x"
 np.testing.assert_allclose(net(x), x * gain[0] / np.sqrt(np.mean(np.float64(x) ** 2, -1, keepdims=True) + 1e-6), 1e-5)
 for backend in "array_api_strict", "jax":
     assert net.compile(backend).map(x[None]).tobytes() == net(x).tobytes()
+halve, s8 = refops.ops.Activation(function="linear", a=0.5), refops.Encoding("qasymm_s8", 1.0, 3)
+assert halve(s8.encode([-3, 5]), to=s8, arithmetic=my_package.my_runtime).decode().tolist() == [-2, 2]
 assert np.isfinite(jax.grad(lambda x: net(x).sum())(x)).all()
 """
 

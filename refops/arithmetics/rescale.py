@@ -93,6 +93,10 @@ class Rescale:
             shift = bits - places
         return {"multiplier": multiplier, "shift": shift, "multiplier_bits": bits, "rounding": self.rounding}
 
+    def multiply(self, xp: Maths, x: Array, real: float) -> Array:
+        """An int32 array times a positive real number, rounded in this way: for a user's own kernel."""
+        return _by_number(self, float(real))(xp, [xp.cast(x, "int32")])
+
     def by(self, real: Array, reach: tuple[int, int] = (-(2**31), 2**31 - 1)) -> Scaling:
         """The function that multiplies by `real` in this way. Its constants are worked out here, once.
 
@@ -110,6 +114,12 @@ class Rescale:
         multiplier, shift = self.fixed_point(real)
         rounding = "half_up" if self.rounding == "reduced" else self.rounding
         return _OnceIn64Bits(multiplier, shift, rounding, max(map(abs, reach)))
+
+
+@functools.lru_cache(1024)
+def _by_number(rescale: Rescale, real: float) -> Scaling:
+    expect(0 <= real < math.inf, "the multiplier", real, "a finite number, 0 or more")
+    return rescale.by(np.asarray(real))
 
 
 class _OnceIn64Bits:

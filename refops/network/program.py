@@ -57,7 +57,7 @@ class Program:
         self.sample_size = max([1, *(x.info.size for x in self.varying.values())])
         """The elements of the largest tensor that depends on the inputs."""
         self._is_split = not literal and len(self.stages) > parts.MOST_STAGES
-        self.compiled = functools.cache(self._compile)
+        self._compiled: dict[tuple[Adapter, bool, bool], Callable[..., Any]] = {}
 
     def _stage(self, layer: Layer, known: frozenset[str] | set[str]) -> Stage:
         sources = dict(zip(layer.call.names, (x.name for x in layer.inputs), strict=True))
@@ -111,8 +111,12 @@ class Program:
             reports.append(faults.report(xp, differs, xp.cast(xp.asarray(x), "int32")))
         return reports
 
+    def compiled(self, adapter: Adapter, mapped: bool, threaded: bool) -> Callable[..., Any]:
+        """`run`, as a function of what was prepared and the inputs. Threads that ask together get the same one."""
+        key = adapter, mapped, threaded
+        return self._compiled.get(key) or self._compiled.setdefault(key, self._compile(*key))
+
     def _compile(self, adapter: Adapter, mapped: bool, threaded: bool) -> Callable[..., Any]:
-        """`run`, as a function of what was prepared and the inputs."""
         threaded = threaded and any(stage.step.size >= adapter.cache for stage in self.stages)
         if adapter.compiles and self._is_split:
             in_parts = parts.InParts(self.stages, self.varying, adapter, mapped, threaded)

@@ -5,6 +5,8 @@ from refops.ops.blocks import *
 from refops.ops.conversion import *
 from refops.ops.convolution import *
 from refops.ops.core import rules as rules
+from refops.ops.core.operator import Batch as Batch
+from refops.ops.core.operator import Check as Check
 from refops.ops.core.operator import Mover as Mover
 from refops.ops.core.operator import Operator as Operator
 from refops.ops.detection import *

@@ -11,12 +11,12 @@ from refops import ops
 from refops.arithmetics.kernel import Operands
 from refops.arrays import backends
 from refops.arrays.adapter import Array, Arrays
-from refops.ops.core import rules
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Call
 from refops.storage import INT64
 
 _MOST_ELEMENTS = 2**13  # beyond them a call for each sample costs less than an index for each element
+_FIRST = 2**55 + 1  # positions count from here, which no float that pads can be
 _Sources: TypeAlias = tuple[Array | slice, ...]
 """For each output, where its elements lie among those of all the data operands in a row."""
 
@@ -26,13 +26,16 @@ def move_samples(xp: Maths, call: Call, operands: Operands, mapped: Collection[s
     controls = {name: operands[name] for name in call.names if name not in call.data}
     if not _only_moves(call) or not controls.keys().isdisjoint(mapped):
         return None
+    sources = _sources(call, controls) if controls else _fixed_sources(call)
+    if not sources:
+        return None
     count, rows = operands[next(iter(mapped))].shape[0], []
     for name in call.data:
         x = call.operands[name]
         data = operands[name] if name in mapped else xp.broadcast_to(operands[name], (count, *x.shape))
         rows.append(xp.reshape(data, (count, x.size)))
     joined, results = xp.concat(rows, axis=1) if len(rows) > 1 else rows[0], []
-    for source, y in zip(_sources(call, controls) if controls else _fixed_sources(call), call.outputs, strict=True):
+    for source, y in zip(sources, call.outputs, strict=True):
         moved = (
             joined[:, source] if isinstance(source, slice) else xp.adapter.pick(joined, xp.constant(source, "int64"), 1)
         )
@@ -41,18 +44,19 @@ def move_samples(xp: Maths, call: Call, operands: Operands, mapped: Collection[s
 
 
 def _only_moves(call: Call) -> bool:
-    rule = call.op.rule
-    makes_values = rule == rules.JOINS and len(call.names) < 2  # as padding does
     is_small = max(x.size for x in call.outputs) <= _MOST_ELEMENTS or type(call.op) is ops.Reshape
-    return rule.rearranges and not makes_values and is_small and call.encodings == {call.domain}
+    return call.op.rule.rearranges and is_small and call.encodings == {call.domain}
 
 
 def _sources(call: Call, controls: Operands) -> _Sources:
+    """There are none if the operator makes values of its own, as by padding."""
     infos = [call.operands[name] for name in call.data]
-    starts = itertools.accumulate((x.size for x in infos), initial=0)
+    starts = itertools.accumulate((x.size for x in infos), initial=_FIRST)
     places = [np.arange(start, start + x.size).reshape(x.shape) for start, x in zip(starts, infos, strict=False)]
     operands = dict(zip(call.data, places, strict=True)) | {name: backends.to_host(x) for name, x in controls.items()}
-    return tuple(_as_slice(np.ravel(y)) for y in call.apply(call.op.kernel, Maths(backends.HOST, INT64), operands))
+    moved = [np.ravel(y) - _FIRST for y in call.apply(call.op.kernel, Maths(backends.HOST, INT64), operands)]
+    total = sum(x.size for x in infos)
+    return tuple(map(_as_slice, moved)) if all(np.all((y >= 0) & (y < total)) for y in moved) else ()
 
 
 @functools.lru_cache(1024)

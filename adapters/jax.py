@@ -11,9 +11,8 @@ import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
-from refops.arrays.adapter import Array, Arrays, Function, Shape, index
-from refops.arrays.bits import ViewingAdapter
-from refops.arrays.grid import MOST_VIEWS, Grid
+from refops.arrays.adapter import Adapter, Array, Arrays, Function, Namespace, Shape, index
+from refops.arrays.windows import MOST_VIEWS, Grid, Windows
 from refops.errors import RefopsError, expect
 from refops.storage import QTensor
 
@@ -30,10 +29,40 @@ with jax.core.eval_context():  # this module may be imported inside a user's jit
     _NOT_TRACING = get_opaque_trace_state()
 
 
-class JaxAdapter(ViewingAdapter):
+class JaxWindows(Windows):
+    def patches(self, x: Array, grid: Grid) -> Array:
+        if grid.taps == 1 or grid.size == x.shape[1:-1] or not 0 < x.size < 2**31:
+            return super().patches(x, grid)
+        # Taps that lie side by side are copied as one run, with an index for each run and not for each element.
+        together, channels = grid.size[-1] if grid.dilation[-1] == 1 else 1, x.shape[-1]
+        starts, offsets = grid.positions(x.shape[1:-1])
+        runs = jnp.asarray(np.int32(starts * channels))[..., None] + np.int32(offsets[::together] * channels)
+        items = jnp.arange(0, x.size, x.size // x.shape[0], jnp.int32)
+        places = self.adapter.materialize((items[:, None] + runs.ravel()).reshape(-1, 1))
+        numbers = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
+        copied = lax.gather(jnp.ravel(x), places, numbers, (together * channels,), mode="promise_in_bounds")
+        return self.adapter.materialize(copied).reshape(x.shape[0], *grid.outputs, grid.taps, channels)
+
+    def dot_by_channel(self, x: Array, views: Sequence[Any], y: Array) -> Array:
+        # Reads the views where they lie, with no copy.
+        def channel(total: Array, at: Callable[[Array, int], Array]) -> Array:
+            for t, view in enumerate(views):
+                total = total + self.adapter.fence(at(x[view], -1)[..., None] * at(y[t], 0), signed_zero=False)
+            return total
+
+        x, y = jnp.asarray(x), jnp.asarray(y)
+        return _loop(channel, jnp.zeros((*x[views[0]].shape[:-1], y.shape[-1]), x.dtype), x.shape[-1], len(views))
+
+
+class JaxAdapter(Adapter):
     piece = 2**26  # XLA fuses its own loops, so pieces only bound the memory
     compiles = True
     wide = False
+    views = True
+
+    def __init__(self, name: str, xp: Any) -> None:
+        super().__init__(name, Namespace(xp, permute_dims=_permute_dims, clip=_clip))
+        self.windows = JaxWindows(self)
 
     def dtype(self, name: str) -> Any:
         return jax.dtypes.canonicalize_dtype(getattr(jnp, name))
@@ -146,16 +175,6 @@ class JaxAdapter(ViewingAdapter):
             return super().fold(step, carry, xs, axis)
         return _loop(lambda carry, at: step(carry, *(at(x, axis) for x in xs)), carry, xs[0].shape[axis], 1)
 
-    def ordered_dot_of_views(self, x: Array, views: Sequence[Any], y: Array) -> Array:
-        # Reads the views where they lie, with no copy.
-        def channel(total: Array, at: Callable[[Array, int], Array]) -> Array:
-            for t, view in enumerate(views):
-                total = total + self.fence(at(x[view], -1)[..., None] * at(y[t], 0), signed_zero=False)
-            return total
-
-        x, y = jnp.asarray(x), jnp.asarray(y)
-        return _loop(channel, jnp.zeros((*x[views[0]].shape[:-1], y.shape[-1]), x.dtype), x.shape[-1], len(views))
-
     def scan(
         self, step: Callable[[Arrays, Any], tuple[Arrays, Arrays]], carry: Arrays, xs: Any
     ) -> tuple[Arrays, Arrays]:
@@ -174,19 +193,6 @@ class JaxAdapter(ViewingAdapter):
         method = {None: "set", "maximum": "max", "minimum": "min"}.get(ufunc) or str(ufunc)
         return getattr(x.at[rows], method)(updates)
 
-    def patches(self, x: Array, grid: Grid) -> Array:
-        if grid.taps == 1 or grid.size == x.shape[1:-1] or not 0 < x.size < 2**31:
-            return super().patches(x, grid)
-        # Taps that lie side by side are copied as one run, with an index for each run and not for each element.
-        together, channels = grid.size[-1] if grid.dilation[-1] == 1 else 1, x.shape[-1]
-        starts, offsets = grid.positions(x.shape[1:-1])
-        runs = jnp.asarray(np.int32(starts * channels))[..., None] + np.int32(offsets[::together] * channels)
-        items = jnp.arange(0, x.size, x.size // x.shape[0], jnp.int32)
-        places = self.materialize((items[:, None] + runs.ravel()).reshape(-1, 1))
-        numbers = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
-        copied = lax.gather(jnp.ravel(x), places, numbers, (together * channels,), mode="promise_in_bounds")
-        return self.materialize(copied).reshape(x.shape[0], *grid.outputs, grid.taps, channels)
-
     def byte_product(self, x: Array, y: Array) -> Array:
         rows = x.shape[0]
         x = jnp.concatenate([x, x]) if rows == 1 else x  # XLA would widen all of y to multiply one row by it
@@ -195,18 +201,6 @@ class JaxAdapter(ViewingAdapter):
     def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
         return jax.vmap(function)(*xs)
 
-    def permute_dims(self, x: Array, axes: Shape) -> Array:
-        y = jnp.transpose(x, axes)
-        if y.dtype.kind in "iu" and axes and axes[-1] == y.ndim - 1:
-            # Alone it would go to a routine that moves single elements. In a fusion, whole rows move.
-            return y ^ lax.optimization_barrier(np.zeros((), y.dtype))
-        return y
-
-    def clip(self, x: Array, low: float, high: float) -> Array:
-        if x.dtype == jnp.uint32:  # a Python integer would have to fit int32
-            return jnp.clip(x, np.uint32(low), np.uint32(high))
-        return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN
-
     def pick(self, x: Array, positions: Array, axis: int) -> Array:
         chosen = jnp.asarray(x).at[(slice(None),) * axis + (jnp.asarray(positions, jnp.int32),)]
         return chosen.get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -214,6 +208,20 @@ class JaxAdapter(ViewingAdapter):
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
         x = self.materialize(x)  # what is fused into a pad is not vectorized
         return lax.pad(x, jnp.asarray(value, x.dtype), [(before, after, 0) for before, after in padding])
+
+
+def _permute_dims(x: Array, axes: Shape) -> Array:
+    y = jnp.transpose(x, axes)
+    if y.dtype.kind in "iu" and axes and axes[-1] == y.ndim - 1:
+        # Alone it would go to a routine that moves single elements. In a fusion, whole rows move.
+        return y ^ lax.optimization_barrier(np.zeros((), y.dtype))
+    return y
+
+
+def _clip(x: Array, low: float, high: float) -> Array:
+    if x.dtype == jnp.uint32:  # a Python integer would have to fit int32
+        return jnp.clip(x, np.uint32(low), np.uint32(high))
+    return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN
 
 
 def _with_automatic_sharding(function: Callable[..., Any], arguments: Any) -> Any:

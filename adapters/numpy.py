@@ -10,14 +10,37 @@ from typing import Any
 import numpy as np
 
 from refops.arrays import threads
-from refops.arrays.adapter import Array, Arrays, Shape, index
-from refops.arrays.bits import ViewingAdapter
-from refops.arrays.grid import Grid
+from refops.arrays.adapter import Adapter, Array, Arrays, Namespace, Shape, index
+from refops.arrays.windows import Grid, Windows
 
 
-class NumpyAdapter(ViewingAdapter):
+class NumpyWindows(Windows):
+    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
+        # einsum reads the taps where they lie. That pays where its inner loop is long.
+        channels, is_dense = x.shape[-1], grid.stride[-1] == 1
+        repeats = grid.outputs[-1] if is_dense else 1
+        if repeats * channels < 64 or math.prod(grid.outputs) == 1:
+            return self.adapter.ordered_dot(self.taps(x, grid), y.reshape(grid.taps, *[1] * (x.ndim - 1), channels), 0)
+        x = np.ascontiguousarray(x)
+        item, *axes, element = x.strides
+        strides = [*map(operator.mul, axes, grid.dilation), item, *map(operator.mul, axes, grid.stride)]
+        places = grid.outputs[:-1] if is_dense else grid.outputs
+        shape = (*grid.size, x.shape[0], *places)
+        taps = np.ndarray((*shape, repeats * channels), x.dtype, x, 0, (*strides[: len(shape)], element))
+        rows = y[:, None, :].repeat(repeats, 1).reshape(*grid.size, -1)
+        summed, result = list(range(len(grid.size))), np.empty((x.shape[0], *grid.outputs, channels), x.dtype)
+        np.einsum(taps, [*summed, ..., 9], rows, [*summed, 9], [..., 9], out=result.reshape(taps.shape[len(summed) :]))
+        return result
+
+
+class NumpyAdapter(Adapter):
     piece = 2**18
     cache = 2**21  # calls on small arrays hold the interpreter's lock, and large layers are cut into pieces anyway
+    views = True
+
+    def __init__(self, name: str, xp: Any) -> None:
+        super().__init__(name, Namespace(xp, reshape=_reshape, clip=_clip))
+        self.windows = NumpyWindows(self)
 
     def dtype(self, name: str) -> Any:
         return _dtype(name)
@@ -76,31 +99,8 @@ class NumpyAdapter(ViewingAdapter):
             x[rows] = updates
         return x
 
-    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
-        # einsum reads the taps where they lie. That pays where its inner loop is long.
-        channels, is_dense = x.shape[-1], grid.stride[-1] == 1
-        repeats = grid.outputs[-1] if is_dense else 1
-        if repeats * channels < 64 or math.prod(grid.outputs) == 1:
-            return self.ordered_dot(self.taps(x, grid), y.reshape(grid.taps, *[1] * (x.ndim - 1), channels), 0)
-        x = np.ascontiguousarray(x)
-        item, *axes, element = x.strides
-        strides = [*map(operator.mul, axes, grid.dilation), item, *map(operator.mul, axes, grid.stride)]
-        places = grid.outputs[:-1] if is_dense else grid.outputs
-        shape = (*grid.size, x.shape[0], *places)
-        taps = np.ndarray((*shape, repeats * channels), x.dtype, x, 0, (*strides[: len(shape)], element))
-        rows = y[:, None, :].repeat(repeats, 1).reshape(*grid.size, -1)
-        summed, result = list(range(len(grid.size))), np.empty((x.shape[0], *grid.outputs, channels), x.dtype)
-        np.einsum(taps, [*summed, ..., 9], rows, [*summed, 9], [..., 9], out=result.reshape(taps.shape[len(summed) :]))
-        return result
-
     def each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return threads.each(function, items)
-
-    def reshape(self, x: Array, shape: Shape) -> Array:
-        return x.reshape(shape)
-
-    def clip(self, x: Array, low: float, high: float) -> Array:
-        return x.clip(x.dtype.type(low), x.dtype.type(high))
 
     def pick(self, x: Array, positions: Array, axis: int) -> Array:
         return np.asarray(x.take(positions, axis))
@@ -110,6 +110,14 @@ class NumpyAdapter(ViewingAdapter):
         padded = np.full([n + sum(pair) for n, pair in zip(x.shape, padding, strict=True)], value, x.dtype)
         padded[tuple(slice(before, before + n) for n, (before, _) in zip(x.shape, padding, strict=True))] = x
         return padded
+
+
+def _reshape(x: Array, shape: Shape) -> Array:
+    return x.reshape(shape)
+
+
+def _clip(x: Array, low: float, high: float) -> Array:
+    return x.clip(x.dtype.type(low), x.dtype.type(high))
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Any
 from refops import ops
 from refops.arithmetics import sums
 from refops.arrays.adapter import Adapter, Array
-from refops.arrays.grid import Grid
+from refops.arrays.windows import Grid
 from refops.ops.core.maths import Maths, NativeMaths
 from refops.ops.core.operator import Call
 from refops.storage import Encoding
@@ -71,7 +71,7 @@ class _ByteMaths(NativeMaths):
         return total
 
     def dot_of_taps(self, x: Array, grid: Grid, y: Array, start: Array | None = None) -> Array:
-        total = self.adapter.dot_of_taps(x, grid, y)
+        total = self.adapter.windows.dot_of_taps(x, grid, y)
         return total if start is None else start + total
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from refops.arrays.adapter import Array
+from refops.arrays.bits import exponent
 from refops.ops.core.maths import Maths
 
 
@@ -92,7 +93,7 @@ class Multiplier:
 def leading_zeros(xp: Maths, x: Array) -> Array:
     """Of a positive int32."""
     top = x & ~(x >> 1)  # with a zero after its first one, it cannot round up to the next power of two
-    return 31 - xp.cast(xp.adapter.exponent(xp.cast(xp.clip(top, 1, 2**31 - 1), "float32")), "int32")
+    return 31 - exponent(xp.adapter, xp.cast(xp.clip(top, 1, 2**31 - 1), "float32"))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from refops.arithmetics import wide
 from refops.arithmetics.wide import Wide
 from refops.arrays.adapter import Adapter, Array, index
-from refops.arrays.grid import Grid
+from refops.arrays.windows import Grid
 from refops.ops.core.maths import Maths, NativeMaths
 from refops.storage import Encoding, codec
 
@@ -36,7 +36,7 @@ class ExactMaths(NativeMaths):
 
     def dot_of_taps(self, x: Array, grid: Grid, y: Array, start: Array | None = None) -> Array:
         if grid.taps <= self.run:
-            total = self.cast(self.adapter.dot_of_taps(x, grid, y), self.result)
+            total = self.cast(self.adapter.windows.dot_of_taps(x, grid, y), self.result)
         else:
             total = super().dot_of_taps(x, grid, y)
         return total if start is None else start + total

@@ -1,13 +1,12 @@
 """What refops needs beyond the array API, with defaults that work on any library that follows it."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import array_api_extra as xpx
 import numpy as np
 
-from refops.arrays.grid import MOST_VIEWS, Grid
+from refops.arrays.windows import Windows
 from refops.errors import RefopsError
 
 Array: TypeAlias = Any  # the array API has no common base class
@@ -23,6 +22,17 @@ def index(x: Array, axis: int, key: int | slice) -> Array:
     return x[(slice(None),) * (axis % x.ndim) + (key, ...)]
 
 
+class Namespace:
+    """An array API namespace, with quicker ways for some of its functions."""
+
+    def __init__(self, xp: Any, **quicker: Callable[..., Array]) -> None:
+        vars(self).update(quicker, _xp=xp)
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self)[name] = getattr(vars(self)["_xp"], name)
+        return vars(self)[name]
+
+
 class Adapter:
     """One array library. Subclass it to replace a default with something that the library does better."""
 
@@ -34,11 +44,14 @@ class Adapter:
     """Whether each new shape costs a compilation."""
     wide = True
     """Whether it has 64-bit integers and floats."""
+    views = False
+    """Whether its arrays have `view`, as NumPy's do."""
     byte_product: Any = None
     """A method for the exact int32 product of two int8 matrices, where that is quicker than one of float32."""
 
     def __init__(self, name: str, xp: Any) -> None:
         self.name, self.xp = name, xp
+        self.windows = Windows(self)
         self._type_names: dict[Any, str] = {}
 
     # Types and memory
@@ -135,16 +148,6 @@ class Adapter:
         """A correctly rounded root, which PyTorch's own float32 one is not. It merges with no division."""
         return self.astype(self.xp.sqrt(self.astype(x, "float64")), "float32")
 
-    def exponent(self, x: Array) -> Array:
-        """⌊log2 x⌋ as int32, exactly, for x from 2^-126 to 2^127."""
-        nearest = self.astype(self.xp.round(self.xp.log2(x)), "int32")
-        return nearest - self.astype(x < self.power_of_two(nearest), "int32")
-
-    def power_of_two(self, exponents: Array) -> Array:
-        """2^e as float32, exactly, for int32 e from -126 to 127. Any other gives any number."""
-        powers = self.from_host(np.ldexp(np.float32(1), np.arange(-126, 128)))
-        return self.pick(powers, self.clip(exponents, -126, 127) + 126, 0)
-
     # Ordered loops
 
     def fold(self, step: Callable[..., Array], carry: Array, xs: Arrays, axis: int) -> Array:
@@ -164,7 +167,7 @@ class Adapter:
         for i in range((xs[0] if several else xs).shape[0]):
             carry, ys = step(carry, tuple([x[i, ...] for x in xs]) if several else xs[i, ...])
             results.append(ys)
-        return carry, self._stacked(results)
+        return carry, _stacked(self.xp, results)
 
     def repeat(self, goes_on: Callable[[Arrays], Array], step: Callable[[Arrays], Arrays], carry: Arrays) -> Arrays:
         """`carry = step(carry)` for as long as `goes_on(carry)`."""
@@ -200,15 +203,6 @@ class Adapter:
             start = self.xp.zeros_like(index(x, axis, 0) * index(y, axis, 0))
         return self.fold(lambda total, a, b: total + self.fence(a * b, signed_zero=False), start, (x, y), axis)
 
-    def ordered_dot_of_views(self, x: Array, views: Sequence[Any], y: Array) -> Array:
-        """Σ x[views[t]][..., c, None]·y[t, c], over each c in turn, and for each over t."""
-        xp, (count, length, width) = self.xp, y.shape
-        x = xp.moveaxis(x, -1, 0)
-        columns = xp.stack([x[(slice(None), *view[:-1])] for view in views], axis=1)
-        left = xp.reshape(columns, (length * count, math.prod(columns.shape[2:]), 1))
-        right = xp.reshape(xp.moveaxis(y, 1, 0), (length * count, 1, width))
-        return xp.reshape(self.ordered_dot(left, right, 0), (*columns.shape[2:], width))
-
     def scatter(self, x: Array, rows: Array, updates: Array, ufunc: str | None) -> Array:
         """A copy of the matrix `x` with each `x[row] = ufunc(x[row], update)`, in order; or `= update`."""
         xp = self.xp
@@ -219,30 +213,6 @@ class Adapter:
 
         return self.fold(step, x, (rows, updates), 0)
 
-    # Windows in an array of shape (N, *sizes, C)
-
-    def taps(self, x: Array, grid: Grid) -> Array:
-        """(taps, N, *outputs, C)."""
-        if grid.taps > MOST_VIEWS or grid.size == x.shape[1:-1]:
-            return self.xp.moveaxis(self.patches(x, grid), -2, 0)
-        return self.xp.stack([x[view] for view in grid.views]) if grid.taps > 1 else x[grid.views[0]][None, ...]
-
-    def patches(self, x: Array, grid: Grid) -> Array:
-        """(N, *outputs, taps, C)."""
-        shape = (x.shape[0], *grid.outputs, grid.taps, x.shape[-1])
-        if grid.taps == 1 or grid.size == x.shape[1:-1]:
-            return self.reshape(x[grid.views[0]] if grid.taps == 1 else x, shape)
-        starts, offsets = grid.positions(x.shape[1:-1])
-        pixels = self.reshape(x, (x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]))
-        return self.pick(pixels, self.from_host(starts[..., None] + offsets), 1)
-
-    def dot_of_taps(self, x: Array, grid: Grid, y: Array) -> Array:
-        """Σ taps[t]·y[t], in any order, for y of shape (taps, C)."""
-        if grid.taps > MOST_VIEWS or grid.size == x.shape[1:-1]:
-            return self.xp.sum(self.xp.astype(self.patches(x, grid), y.dtype) * y, axis=-2, dtype=y.dtype)
-        first, *rest = (self.xp.astype(x[view], y.dtype) * y[t, :] for t, view in enumerate(grid.views))
-        return sum(rest, first)
-
     # Mapping
 
     def each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -252,21 +222,9 @@ class Adapter:
     def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
         """`function` of each index of the first axis, stacked."""
         results = [function(*(x[i, ...] for x in xs)) for i in range(xs[0].shape[0])]
-        return self._stacked(results)
+        return _stacked(self.xp, results)
 
-    def _stacked(self, results: Sequence[Arrays]) -> Arrays:
-        return tuple(None if column[0] is None else self.xp.stack(column) for column in zip(*results, strict=True))
-
-    # In the standard or its companions, but with quicker ways in some libraries
-
-    def reshape(self, x: Array, shape: Shape) -> Array:
-        return self.xp.reshape(x, shape)
-
-    def permute_dims(self, x: Array, axes: Shape) -> Array:
-        return self.xp.permute_dims(x, axes)
-
-    def clip(self, x: Array, low: float, high: float) -> Array:
-        return self.xp.clip(x, low, high)
+    # Beyond the standard
 
     def pick(self, x: Array, positions: Array, axis: int) -> Array:
         """`take`, at positions of any shape that are known to be in range."""
@@ -275,3 +233,7 @@ class Adapter:
 
     def pad(self, x: Array, padding: Sequence[tuple[int, int]], value: complex) -> Array:
         return xpx.pad(x, list(padding), constant_values=value, xp=self.xp)
+
+
+def _stacked(xp: Any, results: Sequence[Arrays]) -> Arrays:
+    return tuple(None if column[0] is None else xp.stack(column) for column in zip(*results, strict=True))

@@ -32,15 +32,15 @@ class Lookup:
             )
             operands = {key: values[name] for key, name in stage.operands.items()}
             (values[stage.targets[0]],) = stage.step.compute(adapter, prepared, operands)
-        return {"table": adapter.reshape(values[self.members[-1].targets[0]], (-1,))}
+        return {"table": adapter.xp.reshape(values[self.members[-1].targets[0]], (-1,))}
 
     def run(self, adapter: Adapter, prepared: Operands, operands: Operands, mapped: Collection[str] = ()) -> Arrays:
         x, table = operands["x"], prepared["table"]
         if math.prod(x.shape) <= adapter.piece:
             return (look_up(adapter, table, x),)
-        codes = adapter.reshape(x, (-1,))
+        codes = adapter.xp.reshape(x, (-1,))
         (y,) = in_pieces(adapter, lambda part: (look_up(adapter, table, codes[part]),), codes.shape[0], 1)
-        return (adapter.reshape(y, x.shape),)
+        return (adapter.xp.reshape(y, x.shape),)
 
 
 def fused(stages: Sequence[Stage], outputs: Collection[str]) -> list[Stage]:

@@ -1,5 +1,6 @@
 """Choosing scales and offsets from data. It is written for any array library, so the data may be traced."""
 
+from refops.arrays import bits
 from refops.arrays.adapter import Adapter, Array
 from refops.errors import expect
 from refops.storage.formats import Format
@@ -31,8 +32,8 @@ def covering(adapter: Adapter, format: Format, low: Array, high: Array, power_of
     low, high = xp.minimum(low, 0.0), xp.maximum(high, 0.0)
     size, zeros = xp.maximum(-low, high), xp.zeros_like(low, dtype=xp.int32)
     if power_of_two:
-        size = adapter.clip(size, SMALLEST_SCALE * 2**format.top_exponent, 2.0**127)
-        return adapter.power_of_two(adapter.exponent(size) - format.top_exponent), zeros
+        size = adapter.xp.clip(size, SMALLEST_SCALE * 2**format.top_exponent, 2.0**127)
+        return bits.power_of_two(adapter, bits.exponent(adapter, size) - format.top_exponent), zeros
     if not format.asymmetric:
         return _usable(adapter, adapter.divide(size, float(format.high))), zeros
     # Halves, as the whole span may overflow.

@@ -53,13 +53,15 @@ def encode(adapter: Adapter, x: Array, encoding: BaseEncoding, rounding: Roundin
     if format.kind == "integer":
         return to_integers(adapter, steps, format.container, rounding or "half_away")
     if isinstance(offset, int) and format.low <= offset <= format.high:  # then one clamp will do
-        codes = _whole(adapter, adapter.clip(steps, float(format.low - offset), float(format.high - offset)), rounding)
+        codes = _whole(
+            adapter, adapter.xp.clip(steps, float(format.low - offset), float(format.high - offset)), rounding
+        )
         if offset:
             codes += offset
     else:
-        codes = _whole(adapter, adapter.clip(steps, -2.0 * LARGEST_OFFSET, 2.0 * LARGEST_OFFSET), rounding)
+        codes = _whole(adapter, adapter.xp.clip(steps, -2.0 * LARGEST_OFFSET, 2.0 * LARGEST_OFFSET), rounding)
         codes += offset if isinstance(offset, int) else adapter.astype(spread(adapter, offset, encoding, x), "int32")
-        codes = adapter.clip(codes, format.low, format.high)
+        codes = adapter.xp.clip(codes, format.low, format.high)
     return adapter.astype(codes, format.container)
 
 
@@ -144,7 +146,7 @@ def _encode_plain(adapter: Adapter, x: Array, encoding: BaseEncoding, rounding: 
         case "float32":
             return x
         case "float16":
-            return adapter.astype(adapter.clip(x, encoding.format.low, encoding.format.high), "float16")
+            return adapter.astype(adapter.xp.clip(x, encoding.format.low, encoding.format.high), "float16")
         case "bfloat16":
             return adapter.astype(adapter.xp.where(x == x, x, math.nan), "bfloat16")  # one NaN, 0x7FC0
         case "bool":

@@ -69,7 +69,7 @@ def _beyond_int32(adapter: Adapter, x: Array, source: BaseEncoding, target: Base
         if target.is_quantized:
             steps = adapter.divide(steps, codec.spread(adapter, target.scale, target, x))
         beyond = (steps >= 2.0**31) | (steps < -(2.0**31))
-    return adapter.reshape(adapter.astype(adapter.xp.any(beyond), "int32"), (1,))
+    return adapter.xp.reshape(adapter.astype(adapter.xp.any(beyond), "int32"), (1,))
 
 
 def _convert(

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from refops.arrays import bits
 from refops.arrays.adapter import Adapter, Array
 from refops.storage.formats import SmallFloat
 from refops.storage.rounding import Rounding, round_whole
@@ -18,10 +19,10 @@ def decode(adapter: Adapter, codes: Array, format: SmallFloat) -> Array:
 def encode(adapter: Adapter, x: Array, format: SmallFloat, rounding: Rounding) -> Array:
     """The code of each number. Beyond the largest finite one they saturate."""
     xp, is_nan, lowest = adapter.xp, x != x, 1 - format.bias
-    x = adapter.clip(x, format.low, format.high)
+    x = adapter.xp.clip(x, format.low, format.high)
     # The numbers of one exponent are evenly spaced, and the subnormal ones are spaced as the lowest exponent's.
-    exponents = adapter.exponent(adapter.clip(abs(x), math.ldexp(1, lowest), format.high))
-    steps = round_whole(xp, x * adapter.power_of_two(format.mantissa - exponents), rounding)
+    exponents = bits.exponent(adapter, adapter.xp.clip(abs(x), math.ldexp(1, lowest), format.high))
+    steps = round_whole(xp, x * bits.power_of_two(adapter, format.mantissa - exponents), rounding)
     # The steps count the leading 1, so one that rounds up to the next exponent carries into it.
     codes = ((exponents - lowest) << format.mantissa) + adapter.astype(abs(steps), "int32")
     negative = steps < 0 if format.nan == format.sign_bit else xp.signbit(x)

@@ -47,14 +47,14 @@ class Tiling(NamedTuple):
             return numbers
         axis = self.axis % len(shape)
         if self.block is None:
-            return adapter.reshape(numbers, (shape[axis], *[1] * (len(shape) - 1 - axis)))
+            return adapter.xp.reshape(numbers, (shape[axis], *[1] * (len(shape) - 1 - axis)))
         before, count, after = numbers.shape[:axis], numbers.shape[axis], numbers.shape[axis + 1 :]
         if count == 1:
             return numbers
         repeated = adapter.xp.broadcast_to(
-            adapter.reshape(numbers, (*before, count, 1, *after)), (*before, count, self.block, *after)
+            adapter.xp.reshape(numbers, (*before, count, 1, *after)), (*before, count, self.block, *after)
         )
-        return index(adapter.reshape(repeated, (*before, count * self.block, *after)), axis, slice(shape[axis]))
+        return index(adapter.xp.reshape(repeated, (*before, count * self.block, *after)), axis, slice(shape[axis]))
 
     def reduce(self, adapter: Adapter, function: Callable[..., Array], x: Array) -> Array:
         """`function(x, axis=...)` over each tile, in the scales' shape. A short block is filled with zeros."""
@@ -67,7 +67,7 @@ class Tiling(NamedTuple):
         count = math.ceil(x.shape[axis] / block)
         if missing := count * block - x.shape[axis]:
             x = adapter.pad(x, [(0, missing if i == axis else 0) for i in range(x.ndim)], 0)
-        return function(adapter.reshape(x, (*x.shape[:axis], count, block, *x.shape[axis + 1 :])), axis=axis + 1)
+        return function(adapter.xp.reshape(x, (*x.shape[:axis], count, block, *x.shape[axis + 1 :])), axis=axis + 1)
 
     def within(self, numbers: Array, piece: Piece) -> Array:
         """The numbers that tile one of the `pieces` of the tensor, as if it were the whole."""

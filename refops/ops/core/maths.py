@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refops.arrays.adapter import Adapter, Array, Shape
-from refops.arrays.grid import Grid
+from refops.arrays.windows import Grid
 from refops.storage import BOOL, FLOAT32, INT64, Encoding, Rounding, codec
 
 LONGEST_SUM = 2**18  # beyond it one running float32 sum drifts by more than an 8-bit step
@@ -50,9 +50,7 @@ class Maths:
         self.adapter, self.domain, self.rounding, self.wide = adapter, domain, rounding, adapter.wide
         self.target = adapter
         """The library that will run the kernel, where this one only prepares constants."""
-        self.div, self.sqrt = adapter.divide, adapter.sqrt
-        self.clip, self.cast = adapter.clip, adapter.astype
-        self.reshape, self.permute_dims = adapter.reshape, adapter.permute_dims
+        self.div, self.sqrt, self.cast = adapter.divide, adapter.sqrt, adapter.astype
         self.fold, self.scan, self.scatter = adapter.fold, adapter.scan, adapter.scatter
 
     def __getattr__(self, name: str) -> Any:
@@ -180,7 +178,7 @@ class Maths:
     def dot_of_taps(self, x: Array, grid: Grid, y: Array, start: Array | None = None) -> Array:
         """start + Σ taps[t]·y[t] over the windows' taps in order, for y of shape (taps, C)."""
         y = self.reshape(y, (grid.taps, *[1] * (x.ndim - 1), x.shape[-1]))
-        return self.dot(self.adapter.taps(x, grid), y, 0, start)
+        return self.dot(self.adapter.windows.taps(x, grid), y, 0, start)
 
     def matmul(self, x: Array, y: Array, start: Array | None = None) -> Array:
         """start + x @ y, for matrices or stacks of them of equal rank."""

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from refops.arrays.adapter import Array, Arrays, Shape, index
-from refops.arrays.grid import MOST_VIEWS, Grid
 from refops.arrays.pieces import cut, in_pieces
+from refops.arrays.windows import MOST_VIEWS, Grid
 from refops.errors import expect
 from refops.ops.core.fields import resized
 from refops.ops.core.maths import LONGEST_SUM, Maths
@@ -51,7 +51,7 @@ class Window(NamedTuple):
         """
 
         def reduced(band: Array, grid: Grid, start: Array = None, row: Array = None) -> Array:
-            taps = xp.adapter.taps(band, grid)
+            taps = xp.adapter.windows.taps(band, grid)
             return function(taps if start is None else xp.concat([start[None, ...], taps]))
 
         return self._in_bands(xp, x, functools.partial(_by_rows, xp, reduced), fill)
@@ -74,8 +74,8 @@ class Window(NamedTuple):
 
         def sums(band: Array, grid: Grid) -> Array:
             if by_channel and taps <= MOST_VIEWS and 0 < taps * inputs <= LONGEST_SUM:
-                return xp.adapter.ordered_dot_of_views(band, grid.views, xp.reshape(weights, (taps, inputs, outputs)))
-            patches, matrix = xp.adapter.patches(band, grid), weights
+                return xp.adapter.windows.dot_by_channel(band, grid.views, xp.reshape(weights, (taps, inputs, outputs)))
+            patches, matrix = xp.adapter.windows.patches(band, grid), weights
             if by_channel:
                 patches, matrix = patches.mT, xp.moveaxis(weights, -2, 0)
             rows = xp.reshape(patches, (math.prod(patches.shape[:-2]), taps * inputs))

@@ -31,11 +31,13 @@ class FullyConnected(Operator):
     """x·W + bias, with x flattened to (x.shape[0], K). Weights are (K, O), or (O, K) with `transpose_weights`.
 
     `asymmetric_inputs` is TFLite's asymmetric_quantize_inputs. It matters only for quantized weights under a float x
-    in LiteRT's arithmetics, which then give x an offset as they quantize it.
+    in LiteRT's arithmetics, which then give x an offset as they quantize it. `sparse_weights` says that a model
+    stores the weights sparse, for which those arithmetics have a kernel that rounds in its own way.
     """
 
     transpose_weights: bool = False
     asymmetric_inputs: bool = False
+    sparse_weights: bool = False
 
     @property
     def rule(self) -> Rule:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import refops
 from refops import Encoding, QTensor
 from tests.arithmetics.layers import GATES, S8, S16, U8, Layer, Release, every_code, window
+from tests.frontends.tflite.test_sparse import sparse_constant
 from tests.support.tensors import assert_same, random
 from tests.support.tflite_files import Model, one_layer
 
@@ -69,6 +70,19 @@ def test_fully_connected(release, data):
     shape = (draw.size(2, 40), draw.one_of(1, 7, 64, 1500))
     x, weights, bias, to, options = draw.weighted((50, shape[1]), shape, 0, shape[1])
     draw.check(one_layer("FULLY_CONNECTED", [x], [weights, bias], to, **options))
+
+
+@pytest.mark.parametrize("x", [random((200, 32), Encoding(S8, 0.5, 3), low=-9, high=9), random((200, 32))])
+def test_dense_of_sparse_weights(release, x):
+    """LiteRT has kernels of their own for blocks of 1x16, and XNNPACK leaves them those."""
+    if release.micro:
+        pytest.skip("TFLite Micro reads no sparse tensor")
+    model, weights = Model(), random((8, 32), Encoding("qsymm_s8", 2**-6), low=-20, high=20)
+    weights.data[::2, :16] = 0
+    sparse = sparse_constant(model, weights, [0, 1], {1: 16}, [1])
+    to = Encoding(S8, 2**-3, 1) if isinstance(x, QTensor) else "float32"
+    model.add("FULLY_CONNECTED", [model.input(x), sparse, None], to)
+    release.check(model, lambda got, expected: np.testing.assert_allclose(got[0], expected[0], 1e-5, 1e-5))
 
 
 def test_sums_beyond_float32(release):

@@ -51,7 +51,8 @@ def _has_short_weights(call: Call) -> bool:
 def rescale_of(call: Call) -> Rescale | None:
     if _has_short_weights(call):
         return Rescale(rounding="reduced")
-    return Rescale(rounding="float64") if isinstance(call.op, ops.FullyConnected) else rescale_of_wide_sums(call)
+    is_dense = isinstance(call.op, ops.FullyConnected) and not call.op.sparse_weights
+    return Rescale(rounding="float64") if is_dense else rescale_of_wide_sums(call)
 
 
 def _accumulator(call: Call) -> Accumulator | None:

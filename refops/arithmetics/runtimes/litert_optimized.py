@@ -11,7 +11,7 @@ from refops.ops.core.operator import Call
 def _is_optimized(call: Call) -> bool:
     """Whether a product has more than a reference kernel, and that rounds in another way."""
     op, storage = call.op, call.inputs[0].encoding.storage
-    if isinstance(op, ops.BatchMatMul) or vars(op).get("groups", 1) > 1:
+    if isinstance(op, ops.BatchMatMul) or vars(op).get("groups", 1) > 1 or vars(op).get("sparse_weights"):
         return False
     if isinstance(op, ops.DepthwiseConvolution2d):
         return storage == "int8"

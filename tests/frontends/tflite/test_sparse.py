@@ -7,13 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refops import RefopsError, load_tflite
+from refops.storage.tensor import wrap
 from tests.support.runtimes import LiteRt
 from tests.support.tensors import assert_same, random
-from tests.support.tflite_files import Model
+from tests.support.tflite_files import Model, encoding_of, stored
 
 
-def densified(x, order, blocks, compressed):
-    """x + 0, where x is stored by levels in `order`, of which the `compressed` leave out what is all zeros."""
+def sparse_constant(model, tensor, order, blocks, compressed):
+    """It is stored by levels in `order`, of which the `compressed` leave out what is all zeros."""
+    x = stored(tensor)
     split = [size for axis, n in enumerate(x.shape) for size in (n // blocks.get(axis, 1), blocks.get(axis, 1))]
     inner = [2 * axis + 1 for axis in blocks]
     single = [2 * axis + 1 for axis in range(x.ndim) if axis not in blocks]
@@ -32,10 +34,19 @@ def densified(x, order, blocks, compressed):
             level.arraySegments.values = np.cumsum([0, *map(len, kept)]).tolist()
             level.arrayIndices.values = [i for indices in kept for i in indices]
         sparsity.dimMetadata.append(level)
+    index = model.constant(wrap(np.ravel(nodes).astype(x.dtype), encoding_of(tensor)), sparsity=sparsity)
+    model.graph.tensors[index].shape = list(x.shape)
+    return index
+
+
+def densified(x, *layout):
+    """x + 0, where x is sparse."""
     model = Model()
-    stored = model.constant(np.ravel(nodes).astype(x.dtype), sparsity=sparsity)
-    model.graph.tensors[stored].shape = list(x.shape)
-    model.add("ADD", [model.add("DENSIFY", [stored], "float32"), model.input(np.zeros_like(x))], "float32")
+    model.add(
+        "ADD",
+        [model.add("DENSIFY", [sparse_constant(model, x, *layout)], "float32"), model.input(np.zeros_like(x))],
+        "float32",
+    )
     return model
 
 

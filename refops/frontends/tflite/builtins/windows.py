@@ -125,8 +125,12 @@ def _fully_connected(node: Node) -> None:
     bias = node.bias(2, x, weights)
     shape = x.shape
     outputs, inputs = node.shape(1, 2)
+    is_sparse = node.subgraph.graph.tensors[node.index(1)].sparsity is not None
+    node.irregular |= is_sparse
     op = ops.FullyConnected(
-        transpose_weights=True, asymmetric_inputs=node.options.get("AsymmetricQuantizeInputs", False)
+        transpose_weights=True,
+        asymmetric_inputs=node.options.get("AsymmetricQuantizeInputs", False),
+        sparse_weights=is_sparse,
     )
     if len(shape) < 2 or math.prod(shape[1:]) != inputs:
         x = node.reshaped(x, (-1, inputs))

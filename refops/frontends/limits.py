@@ -9,6 +9,8 @@ from refops.storage.encoding import is_integer
 
 MAX_TENSOR_ELEMENTS = 2**26
 MAX_NESTING = 16
+MAX_RANK = 32  # NumPy has 64 axes, and kernels add some
+_TAPS_PER_ELEMENT = 64
 _ELEMENTS_PER_STEP = 4096  # a time step takes about as long as this many elements
 _ELEMENTS_PER_OPERATOR = 8192  # and converting an operator, as this many
 _ADVICE = "raise max_tensor_elements to allow more"
@@ -36,8 +38,14 @@ class Limits:
         self._spare = 4 * max_tensor_elements + file_size
 
     def check_shape(self, what: str, shape: Shape) -> None:
+        expect(len(shape) <= MAX_RANK, f"the rank of {what}", len(shape), f"at most {MAX_RANK}")
         elements = math.prod(max(n, 1) for n in shape)
         expect(elements <= self.elements, f"the shape of {what}", shape, f"at most {self.elements} elements; {_ADVICE}")
+
+    def check_taps(self, taps: int) -> None:
+        """Those of all a pooling's windows. Unlike a convolution's, they need no weights in the file."""
+        most = self.elements * _TAPS_PER_ELEMENT
+        expect(taps <= most, "the number of elements in all the windows", taps, f"at most {most}; {_ADVICE}")
 
     def check_steps(self, steps: int) -> None:
         most = self.elements // _ELEMENTS_PER_STEP

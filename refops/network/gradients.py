@@ -140,7 +140,12 @@ def _differentiable(graph: Graph, adapter: Adapter, arithmetic: Arithmetic) -> t
     for stage in program.stages:
         with blame(stage.layer):
             on_values = stage.layer.call.as_viewed() == stage.layer.call
-            expect(on_values, "what it computes on", "codes", "real values, to have a gradient")
+            expect(
+                on_values or not any(map(is_real, stage.layer.inputs)),
+                "what it computes on",
+                "codes",
+                "real values, to have a gradient",
+            )
     return program, adapter.compile(functools.partial(_forward, program, adapter))
 
 

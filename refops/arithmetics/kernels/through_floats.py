@@ -1,5 +1,6 @@
 """Kernels that take 8-bit codes through float32, each in its own order, and round halves to even."""
 
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -47,6 +48,17 @@ class RationalSigmoid(Formula):
             for coefficients in (_NUMERATOR, _DENOMINATOR)
         )
         return (np.maximum(above * x / below + 0.5, 0),)
+
+
+class QuantizeNanToLowest(Formula):
+    """QuantizeLinear, whose clamp takes NaN for the lowest code."""
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        return call.to.format.kind == "quantized" and call.inputs[0].encoding.is_float
+
+    def compute(self, xp: Maths, operands: Operands) -> Arrays:
+        return (xp.where(xp.isnan(operands["x"]), -math.inf, operands["x"]),)
 
 
 class _OfBytes(IntegerKernel):
@@ -153,9 +165,15 @@ class GlobalAverage(_OfBytes):
 
 
 class AveragePool(_OfBytes):
-    """QLinearAveragePool: the average of the real values."""
+    """QLinearAveragePool: the average of the real values. Where padding counts, so does a last window's overhang."""
 
     variants = ("average",)
+
+    def setup(self) -> None:
+        if self.op.padding_method == "ignore_value" and self.op.rounding == "ceiling":
+            window = self.op.window(self.op.split(self.call.inputs[0])[1])
+            padding = tuple((before, max(after, 0)) for before, after in window.padding)
+            self.op = dataclasses.replace(self.op, padding=padding, rounding="floor")
 
     def compute(self, xp: Maths, x: Array) -> Array:
         average = self.op.kernel(xp, xp.mul(xp.cast(x, "float32"), self.x.scale))

@@ -26,6 +26,7 @@ ONNXRUNTIME = Arithmetic(
         ops.Mean: through_floats.GlobalAverage,
         ops.Pooling2d: (through_floats.GlobalAverage, through_floats.AveragePool),
         ops.Pooling3d: (through_floats.GlobalAverage, through_floats.AveragePool),
+        ops.Quantize: through_floats.QuantizeNanToLowest,
         ops.Softmax: through_floats.TableSoftmax,
     },
 )

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refops import ops
-from refops.arithmetics import ARITHMETICS, ArithmeticLike
+from refops.arithmetics import ArithmeticLike
 from refops.arrays.adapter import Array
 from refops.arrays.backends import HOST
-from refops.comparison import operators, sums
+from refops.comparison import operators
 from refops.comparison.run import feeder
 from refops.errors import expect
 from refops.network import Layer, NamedTensor, Network, NetworkBuilder, Runner
@@ -89,7 +89,6 @@ def in_float(network: Network) -> Network:
     def plain(encoding: Encoding) -> Encoding:
         return FLOAT32 if encoding.is_quantized else encoding
 
-    folds_clamps = network.arithmetic == ARITHMETICS["onnxruntime"]
     builder, states = NetworkBuilder(), {x.name for x in network.states}
     tensors = {
         x.name: builder.input(x.name, dataclasses.replace(x.info, encoding=plain(x.encoding))) for x in network.inputs
@@ -102,7 +101,7 @@ def in_float(network: Network) -> Network:
         keywords: dict[str, Any] = {name: operands.pop(name) for name in layer.op.keywords if name in operands}
         keywords |= {
             "name": layer.name,
-            "activation": layer.activation or (_folded_clamp(layer) if folds_clamps else None),
+            "activation": layer.activation,
             "output_names": [y.name for y in layer.outputs],
             "to": [plain(y.encoding) for y in layer.outputs],
         }
@@ -114,16 +113,6 @@ def in_float(network: Network) -> Network:
     for x, y in zip(network.states, network.with_state_exposed().outputs[len(network.outputs) :], strict=True):
         builder.update(tensors[x.name], tensors[y.name])
     return builder.build([tensors[y.name] for y in network.outputs])
-
-
-def _folded_clamp(layer: Layer) -> ops.Activation | None:
-    """ONNX Runtime's quantizer drops a ReLU or a ReLU6, and leaves its work to the range of the codes before it."""
-    to = layer.outputs[0].encoding
-    if not (sums.has_integer_sums(layer) or layer.op.variant == "add") or not _starts_at_zero(to):
-        return None
-    if abs((to.code_range[1] - to.offset) * to.scale - 6) < to.scale / 2:
-        return ops.Activation(function="bounded_relu", a=6, b=0)
-    return ops.Activation(function="relu")
 
 
 def _starts_at_zero(encoding: Encoding) -> bool:

@@ -212,17 +212,16 @@ def test_noise_against_another_arithmetic():
 def test_a_relu_that_is_left_to_the_range_of_the_codes_is_no_noise():
     weights, codes = random((20, 30), Encoding("qsymm_s8", 0.002)), Encoding("qasymm_u8", 0.01)
 
-    def dense(weights, to, *later, **options):
+    def dense(weights, to, *later):
         builder = refops.NetworkBuilder()
         y = builder.add(ops.FullyConnected(), builder.input("x", TensorInfo((1, 20), to)), weights, to=to)
-        return builder.build(builder.add(*later, y) if later else y, **options)
+        return builder.build(builder.add(*later, y) if later else y)
 
     original, xs = (
         dense(weights.decode(), "float32", ops.Activation(function="relu")),
         random((9, 1, 20), codes).data // 2,
     )
     assert refops.quantization_error(dense(weights, codes), [xs], against=original).layers[0].own_snr > 30
-    assert refops.quantization_error(dense(weights, codes, arithmetic="onnxruntime"), [xs]).layers[0].own_snr > 30
     assert refops.quantization_error(dense(weights, codes), [xs]).layers[0].saturated > 0.3
 
 

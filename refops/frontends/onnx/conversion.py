@@ -13,7 +13,13 @@ from refops.frontends.onnx.scope import Dequantized, Scope
 
 def convert(scope: Scope) -> None:
     """Adds the layers of a graph whose inputs have values."""
+    merged: set[FileNode] = set()
     for number, file in _constants_first(scope.graph):
+        if file in merged:
+            continue
+        if pair := fusion.with_bias(scope, file):
+            file, add = pair
+            merged.add(add)
         name = next(filter(None, file.outputs), "")
         with scope.assembly.converting(Entry(f"layer {number}", name, text.shortened(file.kind))):
             _convert_node(Node(scope, file))
@@ -43,6 +49,7 @@ def _convert_node(node: Node) -> None:
         is_new = name not in scope.values and name not in scope.graph.initializers
         expect(is_new, f"tensor {text.shortened(name)!r}", "written twice", "one writer")
 
+    node.limits.hold(0)  # once there are too many constants, no more are worked out
     results = fusion.as_quantized_layer(node) or CONVERTERS[file.kind](node)
     if node.unread:
         raise RefopsError(f"the attribute {text.shortened(min(node.unread))} is not supported")

@@ -84,7 +84,7 @@ class FileGraph:
 class FileModel:
     graph: FileGraph
     opset: int
-    """That of the standard operators: 13 or later, unless it has none."""
+    """That of the standard operators, as the file has it. The nodes are those of opset 13 or later."""
     size: int
     """Its bytes, with those of its external data."""
     external_files: tuple[Path, ...] = ()

@@ -8,13 +8,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from refops.errors import RefopsError
 from refops.frontends.assembly import Constant, Value
 from refops.frontends.listing import AfterProblem
 from refops.frontends.onnx import scaling
+from refops.frontends.onnx.file import FileNode
 from refops.frontends.onnx.node import CONVERTERS, Node, Results
 from refops.frontends.onnx.scaling import Scaling
-from refops.frontends.onnx.scope import Dequantized
+from refops.frontends.onnx.scope import Dequantized, Scope
 from refops.frontends.onnx.terms import Operand
 from refops.storage import FLOAT32, Encoding, codec
 
@@ -56,11 +59,11 @@ def as_quantized_layer(node: Node) -> Results | None:
             return _layer(node, [x], target)
         return _layer(node, [x], _Target(x.encoding, None)) if kind in _TRANSPARENT else None
     if target is None and kind in ("Gemm", "MatMul") and _are_bytes_alike([x.encoding]):
-        factors = _product_operands(node, x)
+        factors = _product_operands(node, x, rounds=False)
         return CONVERTERS[kind](node.quantized(factors, FLOAT32)) if factors else None
     if target is None or not _are_bytes_alike([x.encoding, target.encoding]):
         return None
-    operands = _product_operands(node, x) if kind in _PRODUCTS else _elementwise_operands(node, x)
+    operands = _product_operands(node, x, rounds=True) if kind in _PRODUCTS else _elementwise_operands(node, x)
     return _layer(node, operands, target) if operands else None
 
 
@@ -141,28 +144,63 @@ def _elementwise_operands(node: Node, x: Value) -> Sequence[Operand] | None:
     return [*controls, *data] if len(data) == len(operands) and _are_bytes_alike([y.encoding for y in data]) else None
 
 
-def _product_operands(node: Node, x: Value) -> Sequence[Operand | None] | None:
+def _product_operands(node: Node, x: Value, *, rounds: bool) -> Sequence[Operand | None] | None:
+    """With `rounds`, float weights and a float bias become codes, as they do in ONNX Runtime."""
     kind, weights = node.file.kind, _codes(node, 1)
+    if weights is None and rounds and kind != "MatMul":
+        weights = _rounded_weights(node)
     if weights is None or not weights.shape or not _is_bytes(weights.encoding):
         return None
     if (x.encoding.storage, weights.encoding.storage) == ("int8", "uint8"):
         return None
     axis = 0 if kind == "Conv" or (kind == "Gemm" and node.flag("transB")) else len(weights.shape) - 1
-    if weights.encoding.axis not in (None, axis) or (weights.encoding.axis is not None and len(weights.shape) == 1):
+    if weights.encoding.axis is not None and (weights.encoding.axis != axis or len(weights.shape) == 1):
         return None
     if kind == "MatMul" or not node.has(2):
         return [x, weights, None]
-    bias = _codes(node, 2) or _quantized_bias(node, x, weights)
-    if bias is None or bias.encoding.dtype != "int32" or (node.get("alpha", 1.0), node.get("beta", 1.0)) != (1, 1):
+
+    steps, bias = scaling.sums_encoding(x.encoding, weights.encoding), _codes(node, 2)
+    if bias is None and rounds and (real := _float_constant(node, 2)) and real.shape == (weights.shape[axis],):
+        bias = Constant(real.name, steps.encode(real.data, "half_even"))
+    if bias is None or bias.encoding.dtype != "int32" or np.size(bias.encoding.scale) not in (1, bias.info.size):
         return None
-    return [x, weights, bias] if bias.shape in ((weights.shape[axis],), (1, weights.shape[axis])) else None
+    if bias.shape not in ((weights.shape[axis],), (1, weights.shape[axis])):
+        return None
+    is_in_steps = np.allclose(bias.encoding.scale, steps.scale, rtol=0.01, atol=1e-6)
+    is_unweighted = kind == "Conv" or (node.get("alpha", 1.0), node.get("beta", 1.0)) == (1, 1)
+    return [x, weights, bias] if is_in_steps and is_unweighted else None
 
 
-def _quantized_bias(node: Node, x: Value, weights: Value) -> Value | None:
-    """ONNX Runtime rounds a float bias to the steps of the sums."""
-    bias = node.known(2)
-    if bias is None or bias.encoding != FLOAT32 or len(bias.shape) != 1:
+def _float_constant(node: Node, slot: int) -> Constant | None:
+    found = node.scope.find(node.file.inputs[slot]) if node.has(slot) else None
+    return found if isinstance(found, Constant) and found.encoding == FLOAT32 else None
+
+
+def _rounded_weights(node: Node) -> Value | None:
+    """As int8, over their own range and zero."""
+    real = _float_constant(node, 1)
+    if real is None or not np.isfinite(real.data).all():
         return None
-    encoding = scaling.sums_encoding(x.encoding, weights.encoding)
-    encoding.check_shape(bias.shape)
-    return Constant(bias.name, encoding.encode(bias.data, "half_even"))
+    node.limits.hold(real.info.size)
+    low, high = real.data.min(initial=0), real.data.max(initial=0)
+    scale = (high - low) / 255 if high > low else np.float32(1)
+    encoding = Encoding("qasymm_s8", scale, int(np.rint(np.clip(-128 - low / scale, -128, 127))))
+    return Constant(real.name, encoding.encode(real.data, "half_even"))
+
+
+def with_bias(scope: Scope, file: FileNode) -> tuple[FileNode, FileNode] | None:
+    """A MatMul of codes, whose only reader adds a bias, as one Gemm; and that reader."""
+    if file.kind != "MatMul" or len(file.inputs) != 2 or len(file.outputs) != 1 or file.attributes:
+        return None
+    (name,), readers = file.outputs, scope.graph.readers.get(file.outputs[0], [])
+    if name in scope.graph.results or [(add.kind, len(add.inputs), len(add.attributes)) for add in readers] != [
+        ("Add", 2, 0)
+    ]:
+        return None
+    (add,) = readers
+    gemm = FileNode("Gemm", (*file.inputs, add.inputs[1 - add.inputs.index(name)]), add.outputs, {})
+    with contextlib.suppress(RefopsError, AfterProblem):
+        node = Node(scope, gemm)
+        if _codes(node, 0) and _codes(node, 1) and len(node.shape(1)) == 2 and node.shape(2) == node.shape(1)[1:]:
+            return gemm, add
+    return None

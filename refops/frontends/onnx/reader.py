@@ -1,96 +1,38 @@
-"""From bytes to a FileModel. Only this module imports the `onnx` package."""
+"""From bytes to a FileModel."""
 
-import contextlib
-import functools
 import math
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
-import onnx.version_converter
 
 from refops import text
 from refops.arrays.adapter import Array
 from refops.errors import RefopsError, expect
 from refops.frontends.onnx.file import FileGraph, FileInput, FileModel, FileNode, FileTensor
+from refops.frontends.onnx.rewriting import OLDEST_OPSET, inlined, refusing, upgraded
 
-OLDEST_OPSET = 13
-MOST_INLINED_BYTES = 2**26
-DEEPEST_FUNCTION = 32
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def read(content: bytes, folder: Path | None) -> FileModel:
     """`folder` is where external data may be."""
-    with _refusing("not an ONNX model, or a damaged one"):
+    with refusing("not an ONNX model, or a damaged one"):
         model = onnx.load_model_from_string(content)
     if not (model.HasField("graph") and model.opset_import):
         raise RefopsError("not an ONNX model, or a damaged one: it has no graph, or no opset")
     if model.functions:
-        model = _inlined(model)
+        model = inlined(model)
     opset = max((entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=None)
     newest = onnx.defs.onnx_opset_version()
     expect((opset or 0) <= newest, "the opset", opset, f"at most {newest}, the newest that the onnx package has")
     if opset is not None and opset < OLDEST_OPSET:
-        model, opset = _upgraded(model, opset), OLDEST_OPSET
+        model = upgraded(model, opset)
     reader = _Reader(folder)
     graph = reader.graph(model.graph)
     sizes = reader.external_sizes
     return FileModel(graph, opset or newest, len(content) + sum(sizes.values()), tuple(sizes))
-
-
-@contextlib.contextmanager
-def _refusing(what: str) -> Iterator[None]:
-    """The onnx package raises errors of many classes, which have no common base."""
-    try:
-        yield
-    except RefopsError:
-        raise
-    except Exception as error:
-        raise RefopsError(f"{what}: {text.shortened(str(error), 300)}") from error
-
-
-def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            for graph in (attribute.g, *attribute.graphs):
-                yield from _all_nodes(graph.node)
-
-
-def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A few functions that each call the next twice would fill any memory, so they are measured first."""
-    functions = {(function.domain, function.name, function.overload): function for function in model.functions}
-    expect(len(functions) == len(model.functions), "a function", "defined twice", "each once")
-
-    def growth(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
-        keys = ((node.domain, node.op_type, node.overload) for node in _all_nodes(nodes))
-        return sum(size(key, depth + 1) for key in keys if key in functions)
-
-    @functools.cache
-    def size(key: tuple[str, str, str], depth: int) -> int:
-        expect(depth <= DEEPEST_FUNCTION, "the depth of its functions", depth, f"at most {DEEPEST_FUNCTION}")
-        return int(functions[key].ByteSize()) + growth(functions[key].node, depth)
-
-    total, most = growth(model.graph.node, 0), MOST_INLINED_BYTES + model.ByteSize()
-    expect(total <= most, "the size of its functions, inlined", f"{total} bytes", f"at most {most}")
-    with _refusing("its functions cannot be inlined"):
-        return onnx.inliner.inline_local_functions(model, convert_version=True)
-
-
-def _upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    with _refusing(f"opset {opset} cannot be converted to {OLDEST_OPSET}"):
-        # The converter takes it on trust that each node has the inputs and the attributes of its operator.
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = model.ir_version, {"": opset}
-        for node in _all_nodes(model.graph.node):
-            holds_data = any(attribute.HasField("g") or attribute.HasField("t") for attribute in node.attribute)
-            if not node.domain and not holds_data:
-                onnx.checker.check_node(node, context)
-        return onnx.version_converter.convert_version(model, OLDEST_OPSET)
 
 
 def _text(value: str | bytes) -> str:
@@ -117,7 +59,7 @@ class _Reader:
         return FileNode(domain + _text(node.op_type), inputs, outputs, attributes)
 
     def attribute(self, attribute: onnx.AttributeProto) -> Any:
-        with _refusing(f"the attribute {text.shortened(_text(attribute.name))!r} is damaged"):
+        with refusing(f"the attribute {text.shortened(_text(attribute.name))!r} is damaged"):
             return self.plain(onnx.helper.get_attribute_value(attribute))
 
     def plain(self, value: Any) -> Any:
@@ -142,7 +84,7 @@ class _Reader:
         path = self.external_file(entries.get("location", ""), label) if is_external else None
 
         def read() -> Array:
-            with _refusing(f"the data of {label} cannot be read"):
+            with refusing(f"the data of {label} cannot be read"):
                 return onnx.numpy_helper.to_array(_from_file(tensor, path, entries) if path else tensor)
 
         return FileTensor(name, tensor.data_type, shape, read, is_apart=is_external)
@@ -151,7 +93,7 @@ class _Reader:
         values, indices, shape = self.tensor(sparse.values), self.tensor(sparse.indices), tuple(sparse.dims)
 
         def read() -> Array:
-            with _refusing(f"the sparse tensor {text.shortened(values.name)!r} is damaged"):
+            with refusing(f"the sparse tensor {text.shortened(values.name)!r} is damaged"):
                 given, places = values.read(), indices.read()
                 dense = np.zeros(shape, given.dtype)
                 dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), shape)] = given
@@ -162,7 +104,7 @@ class _Reader:
     def external_file(self, location: str, label: str) -> Path:
         if self.folder is None:
             raise RefopsError(f"{label} is in another file, so the model must be loaded from its path, not its bytes")
-        with _refusing(f"the external data of {label} cannot be read"):
+        with refusing(f"the external data of {label} cannot be read"):
             path = (self.folder / location).resolve()
             is_inside = path.is_relative_to(self.folder.resolve()) and path.is_file()
             expected = "a file inside the model's folder, and no link that leaves it"

@@ -118,8 +118,9 @@ def as_bias(bias: Operand, x: Operand, weights: Operand) -> Operand:
     """int32 codes as a vector that is added to the sums of x·weights."""
     expect(bias.encoding.dtype == "int32", "the type of the bias", bias.encoding, "int32")
     expect(bias.shape[-1:] == (bias.info.size,), "the shape of the bias", bias.shape, "one for each output channel")
-    vector = bias if len(bias.shape) == 1 else terms.reshaped(terms.unscaled(bias), (-1,))
-    return terms.relabelled(vector, sums_encoding(x.encoding, weights.encoding))
+    if bias.encoding.is_quantized and len(bias.shape) == 1:
+        return bias
+    return terms.relabelled(terms.reshaped(terms.unscaled(bias), (-1,)), sums_encoding(x.encoding, weights.encoding))
 
 
 def quantized_type(node: Node) -> Encoding:
@@ -134,7 +135,7 @@ def expected_encoding(scope: Scope, name: str, plain: Encoding, shape: Shape) ->
     """The encoding of an input or a table, if the first node that scales its codes tells it."""
     for distance in range(_FARTHEST):
         file = next(iter(scope.graph.readers.get(name, ())), None)
-        if file is None or name not in file.inputs or not file.outputs:
+        if file is None or name not in file.inputs[:4] or not file.outputs:
             break
         node, slot = Node(scope, file), file.inputs.index(name)
         with contextlib.suppress(RefopsError, AfterProblem):

@@ -1,7 +1,8 @@
 """A graph's tensors while its nodes are converted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from refops import ops, text
 from refops.errors import RefopsError
@@ -76,13 +77,16 @@ class Scope:
         name = name or self.assembly.fresh(f"{stem}/codes")
         return self.add({name: x})[name]
 
-    def _layer(self, source: Application, labels: list[str], added: Mapping[Term, Value]) -> list[Value]:
+    def _layer(self, source: Application, labels: list[str], added: Mapping[Term, Value]) -> Sequence[Value]:
         call, operands = source.call, {}
         for role, x in zip(call.names, source.operands, strict=True):
             operands[role] = added[x] if isinstance(x, Term) else self._shared(x, f"{labels[0]}/{role}")
         keywords = {role: operands.pop(role) for role in call.names if role in call.op.keywords}
         outputs = {label: y.encoding for label, y in zip(labels, call.outputs, strict=True)}
-        return list(self.assembly.add(call.op, list(operands.values()), keywords, outputs=outputs, name=labels[0]))
+        activation = cast(ops.Activation | None, call.activation)
+        return self.assembly.add(
+            call.op, list(operands.values()), keywords, outputs=outputs, name=labels[0], activation=activation
+        )
 
     def _shared(self, x: Value, role: str) -> Value:
         """Nodes that read one of the file's constants in the same way share it."""

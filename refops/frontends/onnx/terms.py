@@ -1,5 +1,6 @@
 """Formulas over our operators. Many of ONNX's take several of ours, and a converter gives them as one expression."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -7,9 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refops import ops
+from refops.arithmetics.kernels.products import PRODUCTS
 from refops.arrays.adapter import Array, Shape
 from refops.errors import blame, expect
 from refops.frontends.assembly import Constant, Value
+from refops.frontends.limits import MAX_RANK
 from refops.frontends.onnx import types
 from refops.ops.core.operator import Call
 from refops.storage import FLOAT32, INT64, Encoding, TensorInfo
@@ -50,8 +53,24 @@ Operand: TypeAlias = Value | Term
 def apply_all(op: ops.Operator, *operands: Operand | None, to: Any = None, **keywords: Operand) -> list[Term]:
     given = (*(x for x in operands if x is not None), *keywords.values())
     with blame(op.name):
-        source = Application(op.bind([x.info for x in given], list(keywords), to), given)
-    return [Term(source, slot) for slot in range(len(source.call.outputs))]
+        call = op.bind([x.info for x in given], list(keywords), to)
+    source = Application(call.with_activation(_implied_activation(call)), given)
+    return [Term(source, slot) for slot in range(len(call.outputs))]
+
+
+def _implied_activation(call: Call) -> ops.Activation | None:
+    """Quantizers delete a ReLU or a ReLU6 where the codes' range does its work. It changes no code to put it back.
+
+    Without it the layer would seem to saturate, and the same graph in float would be another network.
+    """
+    to, sums = call.to, isinstance(call.op, PRODUCTS) or call.op.variant == "add"
+    if not sums or to.format.kind != "quantized" or to.axis is not None or to.scale == 1:
+        return None
+    low, high = to.code_range
+    if to.offset != low:
+        return None
+    is_six = math.isclose((high - low) * to.scale, 6, rel_tol=1e-5)
+    return ops.Activation(function="bounded_relu", a=6.0) if is_six else ops.Activation(function="relu")
 
 
 def apply(op: ops.Operator, *operands: Operand | None, to: Encoding | None = None) -> Term:
@@ -124,7 +143,7 @@ def as_numbers(x: Operand, to: Encoding) -> Operand:
 
 def reshaped(x: Operand, shape: Sequence[int], to: Encoding | None = None) -> Operand:
     term = apply(ops.Reshape(shape=tuple(shape)), x, to=to or x.encoding)
-    if isinstance(x, Constant):
+    if isinstance(x, Constant) and len(shape) <= MAX_RANK:
         return Constant(x.name, wrap(x.data.reshape(term.shape), term.encoding))
     return x if term.info == x.info else term
 

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from refops import ops
 from refops.errors import expect
 from refops.frontends.assembly import Constant
 from refops.frontends.onnx import terms, types
@@ -14,7 +15,7 @@ from refops.frontends.onnx.node import Node, converts
 from refops.frontends.onnx.operators import products, windows
 from refops.frontends.onnx.operators.reduction import reduced
 from refops.frontends.onnx.scaling import Scaling
-from refops.frontends.onnx.terms import Operand, binary, reshaped
+from refops.frontends.onnx.terms import Operand, apply, binary, reshaped
 from refops.storage import FLOAT32, Encoding
 
 _BYTES = Encoding("qasymm_u8", 1)
@@ -32,7 +33,7 @@ def dynamic_quantize(node: Node) -> list[Operand]:
     below = terms.unary("neg", terms.clamped(reduced("min", x, axes, keep=False), -math.inf, 0.0))
     width = binary("add", terms.clamped(reduced("max", x, axes, keep=False), 0.0, math.inf), below)
     scale = terms.select(terms.compared("equal", width, 0), terms.constant(1), binary("div", width, 255))
-    zero_point = binary("div", below, scale, _BYTES)
+    zero_point = apply(ops.Quantize(), terms.unary("round", binary("div", below, scale)), to=_BYTES)
     return [binary("add", binary("div", x, scale, _STEPS), zero_point, _BYTES), scale, zero_point]
 
 

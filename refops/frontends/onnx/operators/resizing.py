@@ -9,12 +9,12 @@ import numpy as np
 from refops import ops
 from refops.arrays.adapter import Array
 from refops.errors import expect
-from refops.frontends.onnx import terms
+from refops.frontends.onnx import terms, types
 from refops.frontends.onnx.node import Node, converts
 from refops.frontends.onnx.operators.reduction import reduced
 from refops.frontends.onnx.terms import Operand, apply
 from refops.ops.core.fields import axes_of, resized
-from refops.storage import BOOL, FLOAT32
+from refops.storage import BOOL, FLOAT32, INT32
 
 _COORDINATES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize",
@@ -67,16 +67,24 @@ def resize(node: Node) -> Operand:
     blend = _Blend(mode, node.get("cubic_coeff_a", -0.75), node.flag("antialias"), node.flag("exclude_outside"))
     outside, crops = node.get("extrapolation_value", 0.0), coordinates == "tf_crop_and_resize"
     x = node.input(0) if crops else node.moved()
-    expect(mode == "nearest" or x.encoding.is_float, "the type of input 0", x.encoding, f"a float type, in mode {mode}")
     axes = [axis for axis in _axes(node, x, crops=crops) if axis.scale != 1 or axis.region != (0, 1)]
 
+    if mode != "nearest" and not x.encoding.is_float:
+        is_image = len(x.shape) == 4 and {axis.number for axis in axes} <= {2, 3}
+        is_plain = mode == "linear" and is_image and not (blend.antialias or crops)
+        is_bytes = x.encoding.storage in ("int8", "uint8") and x.encoding.format.kind != "small float"
+        expect(is_plain and is_bytes, "input 0", x.info, "floats, or 8-bit images for a plain bilinear blend")
+        return _blended_codes(x, axes, coordinates)
     if mode == "linear" and (op := _as_bilinear(x, axes, coordinates, blend)):
         return apply(op, x)
     y = x if mode == "nearest" else terms.cast(x, FLOAT32)
     for axis in axes:
         places = axis.places(coordinates).astype(np.float64)
         if mode == "nearest":
-            y = terms.taken(y, np.clip(nearest(places), 0, axis.inputs - 1), axis.number)
+            rounds_up = node.scope.opset < 11 and axis.scale < 1  # in ONNX Runtime; those opsets leave it open
+            y = terms.taken(
+                y, np.clip(np.ceil(places) if rounds_up else nearest(places), 0, axis.inputs - 1), axis.number
+            )
         else:
             y = blend.along(node, y, axis, places)
     for axis in axes if crops else ():
@@ -146,11 +154,24 @@ class _Blend:
         weights = self.weights(abs(neighbours - places[:, None]) * narrowing)
         if self.excludes_outside:
             weights = np.where((neighbours < 0) | (neighbours >= axis.inputs), 0, weights)
-        weights = weights / weights.sum(axis=1, keepdims=True)
+        return _weighted_sums(x, axis, neighbours, weights / weights.sum(axis=1, keepdims=True))
 
-        taps = terms.taken(x, np.clip(neighbours, 0, axis.inputs - 1), axis.number)
-        weights = weights.reshape(*weights.shape, *[1] * (len(x.shape) - 1 - axis.number))
-        return reduced("sum", terms.binary("mul", taps, terms.constant(weights)), (axis.number + 1,), keep=False)
+
+def _blended_codes(x: Operand, axes: list[_Axis], coordinates: str) -> Operand:
+    """As ONNX Runtime does it beside a quantized convolution: weights of 10 bits, and a result that is truncated."""
+    y = terms.cast(terms.unscaled(x), INT32)
+    for axis in axes:
+        low, fraction = np.divmod(np.floor(np.clip(axis.places(coordinates), 0, axis.inputs - 1) * 1024), 1024)
+        neighbours, weights = np.stack([low, low + 1], axis=1), np.stack([1024 - fraction, fraction], axis=1)
+        y = _weighted_sums(y, axis, neighbours, weights)
+    return terms.cast(terms.binary("div", y, 1024 ** len(axes)), types.unscaled(x.encoding))
+
+
+def _weighted_sums(x: Operand, axis: _Axis, neighbours: Array, weights: Array) -> Operand:
+    """Each has a row for each output. The edge stands in for neighbours outside."""
+    taps = terms.taken(x, np.clip(neighbours, 0, axis.inputs - 1), axis.number)
+    factors = terms.constant(weights.reshape(*weights.shape, *[1] * (len(x.shape) - 1 - axis.number)), x.encoding)
+    return reduced("sum", terms.binary("mul", taps, factors), (axis.number + 1,), keep=False)
 
 
 def _as_bilinear(x: Operand, axes: list[_Axis], coordinates: str, blend: _Blend) -> ops.Resize | None:

@@ -102,6 +102,8 @@ def transposed_convolution(node: Node) -> Operand:
     inputs, outputs = weights.shape[:2]
     expect(groups > 0 and inputs % groups == 0, "the attribute group", groups, f"a divisor of {inputs} channels")
     crops = _crops(node, sizes, window)
+    spread = (n * t + span for n, t, span in zip(sizes, window.stride, window.spans, strict=True))
+    node.limits.check_shape("the uncropped output", (x.shape[0], outputs * groups, *spread))
 
     if rank == 2 and groups == 1 and window.dilation == (1, 1) and min(before for before, _ in crops) >= 0:
         axes = zip(sizes, window.stride, window.size, crops, strict=True)
@@ -174,6 +176,7 @@ def pooling(node: Node) -> Operand:
     }
     op = ops.Pooling3d(layout="NCDHW", **fields) if len(sizes) == 3 else ops.Pooling2d(layout="NCHW", **fields)
     y = apply(op, x, to=node.to)
+    node.limits.check_taps(y.info.size * math.prod(window.size))
     return _without_row(y) if len(sizes) == 1 else y
 
 

@@ -15,9 +15,11 @@ import pytest
 from PIL import Image
 
 import refops
+from refops.frontends.onnx.node import CONVERTERS
 from refops.frontends.tflite.builtins import BUILTINS
 from tests.support.command import command  # noqa: F401
 from tests.support.networks import classifier, classifier_file, samples
+from tests.support.onnx_models import quantized, small_resnet
 from tests.support.tensors import assert_same, host
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +40,8 @@ def example(name):
 def test_code_in_the_pages(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("model.tflite").write_bytes(bytes(classifier_file()))
+    if page.name == "onnx.md":
+        Path("model.onnx").write_bytes(quantized(small_resnet(), "qdq", "int8").SerializeToString())
     np.save("sample.npy", samples(4)[0])
     np.save("samples.npy", samples(4))
     np.savez("device.npz", **{name: y.data for name, y in classifier().trace(samples(4)[0]).items()})
@@ -54,6 +58,11 @@ def test_links_lead_somewhere():
             target = page.parent / path if path else page
             assert target.exists()
             assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
+
+
+def test_every_onnx_operator_is_listed():
+    words = set(re.findall(r"\w+", (ROOT / "docs/onnx.md").read_text("utf-8")))
+    assert {kind.rpartition(".")[2] for kind in CONVERTERS} <= words
 
 
 def test_docstrings():

@@ -194,9 +194,10 @@ class JaxAdapter(Adapter):
         return getattr(x.at[rows], method)(updates)
 
     def byte_product(self, x: Array, y: Array) -> Array:
-        rows = x.shape[0]
-        x = jnp.concatenate([x, x]) if rows == 1 else x  # XLA would widen all of y to multiply one row by it
-        return jnp.matmul(x, y, preferred_element_type=jnp.int32)[:rows]
+        rows, columns = x.shape[0], y.shape[1]
+        # XLA would widen a whole matrix to multiply it by a vector.
+        x, y = jnp.concatenate([x, x]) if rows == 1 else x, jnp.concatenate([y, y], 1) if columns == 1 else y
+        return jnp.matmul(x, y, preferred_element_type=jnp.int32)[:rows, :columns]
 
     def map_samples(self, function: Callable[..., Arrays], xs: Arrays) -> Arrays:
         return jax.vmap(function)(*xs)

@@ -24,9 +24,10 @@ _Sources: TypeAlias = tuple[Array | slice, ...]
 def move_samples(xp: Maths, call: Call, operands: Operands, mapped: Collection[str]) -> Arrays | None:
     """None unless the operator only puts codes in places that are the same for all the samples."""
     controls = {name: operands[name] for name in call.names if name not in call.data}
-    if not _only_moves(call) or not controls.keys().isdisjoint(mapped):
+    is_small = max(y.size for y in call.outputs) <= _MOST_ELEMENTS or type(call.op) is ops.Reshape
+    if not (is_small and _only_moves(call)) or not controls.keys().isdisjoint(mapped):
         return None
-    sources = _sources(call, controls) if controls else _fixed_sources(call)
+    sources = _sources(call, controls) if controls else sources_of(call)
     if not sources:
         return None
     count, rows = operands[next(iter(mapped))].shape[0], []
@@ -44,8 +45,7 @@ def move_samples(xp: Maths, call: Call, operands: Operands, mapped: Collection[s
 
 
 def _only_moves(call: Call) -> bool:
-    is_small = max(x.size for x in call.outputs) <= _MOST_ELEMENTS or type(call.op) is ops.Reshape
-    return call.op.rule.rearranges and is_small and call.encodings == {call.domain}
+    return call.op.rule.rearranges and call.encodings == {call.domain}
 
 
 def _sources(call: Call, controls: Operands) -> _Sources:
@@ -56,14 +56,15 @@ def _sources(call: Call, controls: Operands) -> _Sources:
     operands = dict(zip(call.data, places, strict=True)) | {name: backends.to_host(x) for name, x in controls.items()}
     moved = [np.ravel(y) - _FIRST for y in call.apply(call.op.kernel, Maths(backends.HOST, INT64), operands)]
     total = sum(x.size for x in infos)
-    return tuple(map(_as_slice, moved)) if all(np.all((y >= 0) & (y < total)) for y in moved) else ()
+    return tuple(map(as_slice, moved)) if all(np.all((y >= 0) & (y < total)) for y in moved) else ()
 
 
 @functools.lru_cache(1024)
-def _fixed_sources(call: Call) -> _Sources:
-    return _sources(call, {})
+def sources_of(call: Call) -> _Sources:
+    """There are none unless the operator only puts its operands' codes in places that their shapes decide."""
+    return _sources(call, {}) if _only_moves(call) and len(call.data) == len(call.names) else ()
 
 
-def _as_slice(places: Array) -> Array | slice:
+def as_slice(places: Array) -> Array | slice:
     is_run = places.size and np.array_equal(places, np.arange(places[0], places[0] + places.size))
     return slice(int(places[0]), int(places[-1]) + 1) if is_run else places

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from refops.arithmetics import Arithmetic, faults
 from refops.arrays.adapter import Adapter, Array, Arrays
+from refops.network.delay import Delay
 from refops.network.graph import Graph, NamedTensor, State
 from refops.network.program import Prepared, Program
 from refops.network.stage import Values
@@ -17,6 +18,7 @@ class Part(NamedTuple):
     program: Program
     states: tuple[State, ...]
     """Those that it carries from frame to frame. With none it is mapped."""
+    delay: Delay | None
 
 
 class Schedule:
@@ -74,7 +76,8 @@ class Schedule:
         if last:  # every input, so that their values are checked, and so that there are frames to map over
             inputs = tuple(dict.fromkeys([*self.graph.inputs, *graph.inputs]))
             graph = dataclasses.replace(graph, inputs=inputs, required=self.graph.required)
-        self.parts.append(Part(Program(graph, self.arithmetic), states))
+        program = Program(graph, self.arithmetic)
+        self.parts.append(Part(program, states, Delay.of(program, states)))
         self._done.update(made)
 
     def _needed_later(self, made: set[str]) -> list[str]:
@@ -96,7 +99,11 @@ class Schedule:
         reports = []
         for part, constants in zip(self.parts, prepared, strict=True):
             graph = part.program.graph
-            if part.states:
+            if part.delay:
+                name, count = part.delay.state.name, adapter.xp.sum(adapter.astype(counts, "int32"))
+                carried[name], results = part.delay(adapter, carried[name], values[part.delay.source.name], count)
+                found: list[faults.Report] = []
+            elif part.states:
                 results, found = _frame_by_frame(adapter, part, constants, values, carried, counts)
             else:
                 results, found = part.program.run(adapter, constants, [values[x.name] for x in graph.inputs], True)

@@ -19,6 +19,7 @@ from refops.network.schedule import Schedule
 from refops.storage import Tensor
 from refops.storage.tensor import wrap
 
+_RUN = 2**20  # elements of the largest tensor, over the frames that go through together
 _MOST_COMPILED = 256  # frames in a compiled run, as a short one is padded
 
 
@@ -111,5 +112,5 @@ class Stream:
         return tuple(adapter.to_host(y)[:count] for y in outputs), state
 
     def _run_length(self) -> int:
-        fitting = max(self._adapter.cache // self._schedule().frame_size, 1)
+        fitting = max(_RUN // self._schedule().frame_size, 1)
         return min(fitting, _MOST_COMPILED) if self._adapter.compiles else fitting

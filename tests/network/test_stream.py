@@ -70,6 +70,24 @@ def test_single_frames_mix_with_feeding(backend):
     assert_same(stream(FRAMES[8]), [y[8] for y in wanted])
 
 
+@BACKENDS
+@pytest.mark.parametrize(("kept", "fed", "axis"), [(4, 1, 0), (3, 2, 0), (1, 3, 0), (4, 2, 1)])
+def test_a_delay_line(backend, kept, fed, axis):
+    def turned(x):
+        return np.moveaxis(x, -2, axis - 2)
+
+    values = np.arange(3 * (kept + 300 * fed), dtype=np.int32).reshape(-1, 3)
+    builder, frames = refops.NetworkBuilder(), turned(values[kept:].reshape(300, fed, 3))
+    line = builder.state("line", turned(values[:kept]))
+    window = builder.add(ops.Concat(axis=axis), line, builder.input("x", TensorInfo(frames.shape[1:], "int32")))
+    builder.update(line, builder.add(ops.Splitter(sizes=(fed, kept), axis=axis), window)[1])
+    stream = builder.build(window, line).compile(backend).stream()
+    wanted = np.stack([values[t * fed : t * fed + kept + fed] for t in range(300)])
+    for part in slice(0, 2), slice(2, 299), slice(299, 300):
+        assert_same(stream.feed(frames[part]), [turned(wanted[part]), turned(wanted[part, :kept])])
+    assert_same(stream.state["line"], turned(values[-kept:]))
+
+
 def test_calls_and_map_start_each_sample_afresh():
     wanted = [np.concatenate(column) for column in zip(*(by_hand(x[None]) for x in FRAMES[:3]), strict=True)]
     assert_same(NET.compile().map(FRAMES[:3]), wanted)

@@ -45,24 +45,8 @@ def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # making the expected values overflows on purpose
         everything = load_model_tests(kind="node")
-    found = []
-    for case in everything:
-        if case.model is None:  # earlier releases keep them as files
-            case.model = onnx.load(f"{case.model_dir}/model.onnx")
-            case.data_sets = [[read_values(case, side) for side in ("input", "output")]]
-        if all(node.op_type in CONVERTERS for node in case.model.graph.node) and not BEYOND_THEIR_NODES.match(
-            case.name
-        ):
-            found.append(case)
-    return found
-
-
-def read_values(case, side):
-    declared = getattr(case.model.graph, side)
-    paths = [f"{case.model_dir}/test_data_set_0/{side}_{i}.pb" for i in range(len(declared))]
-    return [
-        onnx.load_tensor(path) if x.type.HasField("tensor_type") else 0 for x, path in zip(declared, paths, strict=True)
-    ]
+    known = [case for case in everything if all(node.op_type in CONVERTERS for node in case.model.graph.node)]
+    return [case for case in known if not BEYOND_THEIR_NODES.match(case.name)]
 
 
 def as_array(value):
@@ -112,7 +96,7 @@ def check(case, y, expected, backend):
 def test_those_of_one_node():
     chosen = [case for case in cases() if len(case.model.graph.node) == 1]
     passed = [case for case in chosen if passes(case, "numpy", SHAPE_LIKE)]
-    assert len(passed) >= 0.75 * len(chosen)
+    assert len(passed) >= 842
     standard = {kind for kind in CONVERTERS if "." not in kind}
     assert {case.model.graph.node[0].op_type for case in passed} == standard
 
@@ -131,7 +115,8 @@ def test_with_constant_scales_and_bounds():
 def test_the_first_of_each_operator_on_jax():
     firsts = {}
     for case in cases():
-        if len(case.model.graph.node) == 1 and passes(case, "numpy", SHAPE_LIKE):
-            firsts.setdefault(case.model.graph.node[0].op_type, case)
+        kind, *others = (node.op_type for node in case.model.graph.node)
+        if not others and kind not in firsts and passes(case, "numpy", SHAPE_LIKE):
+            firsts[kind] = case
     for case in list(firsts.values())[:: 1 if THOROUGH else 8]:
         assert passes(case, "jax", SHAPE_LIKE)

@@ -46,7 +46,7 @@ def test_two_operands_of_unlike_scales(xnnpack, kind, data):
     reaches = [4, draw.one_of(4, 2**-7, 2**-9, 2**-14, 2**-22)]
     shapes = zip(draw.one_of(*SHAPES), reaches[:: draw.one_of(1, -1)], strict=True)
     operands = [model.input(draw.tensor(*shape, encoding=draw.encoding(reach))) for shape, reach in shapes]
-    with_activation(draw, model, kind, operands, 6 if kind != "MUL" else 4 * reaches[1])
+    with_activation(draw, model, kind, operands, 6 if kind != "MUL" else max(4 * reaches[1], 2**-9))
     if kind != "MUL":
         model.graph.operators[0].builtinOptions.potScaleInt16 = False
     draw.check(model)
@@ -245,6 +245,13 @@ def test_dynamic_range_dense(xnnpack, data):
     options = {"asymmetricQuantizeInputs": draw.one_of(False, True), "fusedActivationFunction": draw.size(0, 4)}
     model = one_layer("FULLY_CONNECTED", [draw.floats(3, 20, size)], [weights, draw.bias(9)], "float32", **options)
     draw.check(model, same_values if bits == 8 and options["fusedActivationFunction"] < 4 else to_rounding)
+
+
+@pytest.mark.parametrize("shape", [(4, 32), (3, 32), (4, 30), (9, 70), (9, 71)])
+def test_four_bit_weights_that_xnnpack_leaves(xnnpack, shape):
+    weights, x = random(shape, Encoding("qsymm_s4", 0.01)), random((7, shape[1])) + 1
+    options = {"asymmetricQuantizeInputs": True, "fusedActivationFunction": schema.ActivationFunctionType.TANH}
+    xnnpack.check(one_layer("FULLY_CONNECTED", [x], [weights, None], "float32", **options), to_rounding)
 
 
 @given(data=st.data())

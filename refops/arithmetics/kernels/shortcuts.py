@@ -7,8 +7,10 @@ import numpy as np
 from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.fixed_point import Fixed, Multiplier
 from refops.arithmetics.kernels import activation, spatial
+from refops.arithmetics.kernels.dynamic_range import DynamicProduct
 from refops.arithmetics.kernels.in_float32 import gain
 from refops.arithmetics.kernels.integer import EIGHT_BITS, IntegerKernel
+from refops.arithmetics.kernels.products import terms
 from refops.arrays.adapter import Array
 from refops.ops.core.maths import Maths
 from refops.ops.core.operator import Call
@@ -147,3 +149,17 @@ class Bilinear(spatial.Bilinear):
             for columns, across in spatial.neighbours(self.op, x, 2)
         )
         return xp.plus(sum(rest, first), 0.5)
+
+
+class SymmetricDense(DynamicProduct):
+    """Dynamic range with constant 4-bit weights, of at least 4 rows of 32. It never gives the input an offset."""
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        weights, inputs = call.inputs[1], terms(call)
+        is_packed = weights.encoding.format.bits == 4 and "weights" not in call.computed and inputs % 2 == 0
+        return super().fits(call, arithmetic) and is_packed and inputs >= 32 and weights.size >= 4 * inputs
+
+    @property
+    def is_asymmetric(self) -> bool:
+        return False

@@ -44,6 +44,7 @@ OPTIMIZED = LITERT.replace(
         ops.Activation: (shortcuts.PowerOfTwoSigmoid, shortcuts.SignedLeakyRelu),
         ops.DepthwiseConvolution2d: (lanes.ScatteredProduct, lanes.DynamicDepthwise),
         ops.ElementwiseBinary: (lanes.Add, lanes.HugeMultiply),
+        ops.FullyConnected: shortcuts.SymmetricDense,
         ops.LogSoftmax: shortcuts.LogSoftmax,
         ops.Mean: lanes.ImageMean,
         ops.Quantize: (lanes.Quantize, lanes.Requantize),

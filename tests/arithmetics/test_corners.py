@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import refops
 from refops import Encoding, QTensor, RefopsError, ops
-from tests.arithmetics.layers import S8, S16, Layer, window
+from tests.arithmetics.layers import S8, S16, U8, Layer, window
 from tests.support.tensors import assert_same, host, random
 from tests.support.tflite_files import Model, one_layer
 
@@ -36,6 +36,16 @@ def test_two_operands(release, data):
         draw.check(one_layer(kind, [x, y], [], F, fusedActivationFunction=draw.size(0, 3)))
     for kind in "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE":
         draw.check(one_layer(kind, [x, y], [], F))
+
+
+def test_gelu_of_minus_infinity_is_nan(litert):
+    litert.check(one_layer("GELU", [np.float32([-np.inf, np.inf, np.nan, 0])], [], F))
+
+
+def test_a_slope_that_no_multiplier_holds_is_refused():
+    x = random((3,), Encoding(S8, 0.1))
+    with pytest.raises(RefopsError, match="a is -inf"):
+        ops.Activation(function="leaky_relu", a=-np.inf)(x, to=x.encoding, arithmetic="litert")
 
 
 def test_square_keeps_its_infinity(release):
@@ -110,6 +120,15 @@ def test_pad_copies_codes(release):
         pytest.skip("XNNPACK takes the layer, and then fails to prepare it")
     x = random((3, 4), Encoding(S8, 0.05, 9))
     release.check(one_layer("PAD", [x], [np.int32([[1, 0], [2, 1]])], Encoding(S8, 0.06, -2)))
+
+
+@pytest.mark.parametrize("encoding", [Encoding(S8, 0.05, 9), Encoding(U8, 0.1, 100)])
+def test_scatter_adds_and_wraps(litert, encoding):
+    model = Model()
+    model.add(
+        "SCATTER_ND", [[[0], [2], [0]], model.input(random((3, 5), encoding)), [4, 5]], Encoding(encoding.dtype, 0.2, 3)
+    )
+    litert.check(model)
 
 
 def test_dequantize_with_a_scale_for_each_channel(release):

@@ -211,10 +211,18 @@ def test_dense_from_uint8_to_int16(litert, data):
 
 @given(data=st.data())
 def test_batch_matmul_of_mixed_types(litert, data):
-    draw = Layer(data, litert, S8, S16)
-    x, y = draw.tensor(2, 30, 9), draw.tensor(9, 7, encoding=draw.encoding(dtype=S8 if draw.type == S8 else "qsymm_s8"))
-    to = draw.encoding(30) if draw.type == S16 else draw.one_of(Encoding("int32"), Encoding("int32", 0.3))
-    draw.check(one_layer("BATCH_MATMUL", [x, y], [], to))
+    draw = Layer(data, litert, S16)
+    x, y = draw.tensor(2, 30, 9), draw.tensor(9, 7, encoding=draw.encoding(dtype="qsymm_s8"))
+    draw.check(one_layer("BATCH_MATMUL", [x, y], [], draw.encoding(30)))
+
+    dtype = S8 if litert.is_earlier else "qsymm_s8"  # only the newest refuses the offsets that all ignore
+    x, y = (draw.tensor(*shape, encoding=draw.encoding(dtype=dtype)) for shape in (x.shape, y.shape))
+    draw.check(one_layer("BATCH_MATMUL", [x, y], [], draw.one_of(Encoding("int32"), Encoding("int32", 0.3))))
+
+    if not litert.is_earlier:
+        x, y = (draw.tensor(*shape, encoding=draw.encoding(dtype=S8)) for shape in (x.shape, y.shape))
+        model = one_layer("BATCH_MATMUL", [x, y], [], "float32")
+        draw.check(model, lambda got, expected: np.testing.assert_allclose(got[0], expected[0], rtol=2e-7))
 
 
 @pytest.mark.parametrize("dtype", [S8, S16])
@@ -350,7 +358,7 @@ def test_requantize(release, types, data):
 def test_concatenation(release, data):
     draw = Layer(data, release)
     to = draw.encoding()
-    parts = [draw.tensor(90, n, encoding=None if draw.type == U8 and n else to) for n in (3, 1, 8)]
+    parts = [draw.tensor(90, n, encoding=to if draw.type == S8 else None) for n in (3, 1, 8)]
     draw.check(one_layer("CONCATENATION", parts, [], to, axis=-1))
 
 

@@ -45,6 +45,10 @@ class ClampCodes(Relu):
 class LeakyRelu(IntegerKernel):
     variants, tabulated = ("leaky_relu",), True
 
+    def check(self) -> None:
+        super().check()
+        self.expect(abs(self.op.a) * self.x.scale < 2**30 * self.to.scale, "a", self.op.a, "a slope under 2^30 steps")
+
     def setup(self) -> None:
         slope = self.ratio(self.x.scale, np.float32(self.op.a))
         self.above, self.below = Multiplier(self.ratio(self.x.scale)), Multiplier(abs(slope))

@@ -52,6 +52,15 @@ class MaximumOrMinimum(OnFloats):
         return (xp.where(x > y if self.op.operation == "maximum" else x < y, x, y),)
 
 
+class Gelu(OnFloats):
+    """At minus infinity it multiplies that by zero."""
+
+    variants = ("gelu",)
+
+    def compute(self, xp: Maths, operands: Operands) -> Arrays:
+        return (xp.where(operands["x"] == -math.inf, math.nan, super().compute(xp, operands)[0]),)
+
+
 class Extreme(OnFloats):
     """A maximum starts at the lowest finite float, a minimum at the highest, and NaN never replaces either."""
 

@@ -160,6 +160,27 @@ def blend_four(op: Any, xp: Maths, x: Array) -> Array:
     return sum(terms[1:], terms[0])
 
 
+class ScatterSum(IntegerKernel):
+    """Adds the updates' steps, whatever the scales. The sums wrap."""
+
+    variants, types = ("add",), EIGHT_BITS
+
+    def check(self) -> None:
+        self.check_types({"updates": self.call.operands["updates"]})
+
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        (steps,) = self.call.apply(self.op.kernel, xp, operands)
+        return (xp.cast(steps + self.to.offset, self.to.storage),)
+
+
+class ScatterSumOfCodes(ScatterSum):
+    """It starts from the code 0 for real zero, and adds the updates' codes."""
+
+    def run(self, xp: Maths, operands: Operands) -> Arrays:
+        codes = operands["updates"] + self.call.data["updates"].offset
+        return super().run(xp, operands | {"x": operands["x"] - self.to.offset, "updates": codes})
+
+
 class Move(OnCodes):
     """Codes that move to another encoding stay as they are. Only a concatenation of uint8 rescales them."""
 
@@ -180,9 +201,9 @@ class Move(OnCodes):
     def _can_move(self, x: Encoding, y: Encoding) -> bool:
         if x.storage != y.storage or x.axis is not None or y.axis is not None:
             return False
-        if not isinstance(self.op, ops.Concat | ops.Stack | ops.Reduce | ops.ScatterNd):
+        is_checked = isinstance(self.op, ops.Concat | ops.Stack | ops.Reduce | ops.ScatterNd)  # by the runtimes
+        if not is_checked or (isinstance(self.op, ops.Concat) and x.storage == "int16"):
             return True
-        # For these the runtimes check the encodings.
         if not (x.is_quantized and y.is_quantized):
             return x == y
         return self.rescales or (x.offset == y.offset and math.isclose(x.scale, y.scale, rel_tol=1e-6))

@@ -2,13 +2,14 @@
 
 from refops import ops
 from refops.arithmetics.accumulator import Accumulator
-from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.kernels import (
     activation,
     dynamic_range,
     elementwise,
+    floats,
     lookup,
     lstm,
+    matmul,
     products,
     recurrence,
     spatial,
@@ -19,7 +20,6 @@ from refops.arithmetics.rescale import Rescale
 from refops.arithmetics.runtimes import known_faults
 from refops.arithmetics.runtimes.tflite import TFLITE, accumulator_of_wide_sums, rescale_of_wide_sums
 from refops.ops.core.operator import Call
-from refops.storage import Encoding
 
 
 class Dense(products.TFLiteProduct):
@@ -28,20 +28,6 @@ class Dense(products.TFLiteProduct):
 
 class MatMul(products.TFLiteProduct):
     mixed = (("int8", "int8", "int8"), ("int16", "int8", "int16"))
-
-
-class MatMulOfCodes(products.Product):
-    """From 8 bits to 32 it gives the sums of the codes' products, whatever the scales and offsets."""
-
-    types = ("int8",)
-
-    @classmethod
-    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
-        return call.inputs[0].encoding.storage == "int8" and call.to.storage == "int32"
-
-    def __init__(self, call: Call, arithmetic: Arithmetic) -> None:
-        units = {"int8": Encoding("qsymm_s8", 1), "int32": Encoding("int32", 1)}
-        super().__init__(unscaled.recoded(call, lambda encoding: units.get(encoding.storage, encoding)), arithmetic)
 
 
 def _has_short_weights(call: Call) -> bool:
@@ -65,8 +51,8 @@ LITERT = TFLITE.replace(
     rescale=Rescale(rounding="twice", exceptions=rescale_of),
     accumulator=Accumulator(32, exceptions=_accumulator),
     kernels={
-        ops.Activation: (activation.FloatSigmoid, lookup.Elu, lookup.Gelu, unary.Sqrt),
-        ops.BatchMatMul: (dynamic_range.DynamicProduct, MatMulOfCodes, MatMul),
+        ops.Activation: (activation.FloatSigmoid, lookup.Elu, lookup.Gelu, floats.Gelu, unary.Sqrt),
+        ops.BatchMatMul: (dynamic_range.DynamicProduct, matmul.MatMulOfCodes, matmul.MatMulToFloat, MatMul),
         ops.Cast: unscaled.CastOfNanToHighest,
         ops.Comparison: (elementwise.CompareAligned, elementwise.CompareAnyScales),
         ops.Convolution2d: dynamic_range.DynamicConvolution,
@@ -82,6 +68,7 @@ LITERT = TFLITE.replace(
         ops.FullyConnected: (dynamic_range.DynamicProduct, Dense),
         ops.Lstm: dynamic_range.DynamicLstm,
         ops.Reduce: spatial.Prod,
+        ops.ScatterNd: spatial.ScatterSum,
         ops.SequenceRnn: recurrence.DynamicRnn,
         ops.Svdf: recurrence.DynamicSvdf,
         ops.TransposeConvolution2d: dynamic_range.DynamicConvolution,

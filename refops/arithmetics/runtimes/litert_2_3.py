@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from refops import ops
-from refops.arithmetics.kernels import activation, elementwise, unary, unscaled
+from refops.arithmetics.kernels import activation, elementwise, spatial, unary, unscaled
 from refops.arithmetics.rescale import Rescale
 from refops.arithmetics.runtimes import known_faults
 from refops.arithmetics.runtimes.litert import LITERT, rescale_of
@@ -67,5 +67,6 @@ LITERT_2_3 = LITERT.replace(
         ops.ElementwiseBinary: (elementwise.MultiplyFractions, Multiply, Divide),
         ops.ElementwiseUnary: (Abs, unary.InterpolatedRsqrt, Rsqrt),
         ops.Prelu: Prelu,
+        ops.ScatterNd: spatial.ScatterSumOfCodes,
     },
 )

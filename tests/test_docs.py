@@ -79,6 +79,7 @@ def test_the_references_are_current():
     reference = example("make_reference.py")
     assert len(reference["operators"]()) >= 55
     assert (ROOT / "docs/operators.md").read_text("utf-8") == reference["page"]()
+    assert (ROOT / "docs/kernels.md").read_text("utf-8") == reference["kernels_page"]()
     assert set(BUILTINS) <= set(re.findall(r"\w+", (ROOT / "docs/tflite.md").read_text("utf-8")))
 
 

@@ -12,7 +12,6 @@ from refops.arithmetics.accumulator import Accumulator
 from refops.arithmetics.rescale import Rescale
 from refops.errors import blame, expect, refusal
 from refops.ops import Operator
-from refops.ops.core.operator import Call
 from refops.storage.rounding import ROUNDINGS, Rounding
 
 Kernels: TypeAlias = Mapping[type[Operator], Any]
@@ -60,8 +59,6 @@ class Arithmetic:
     types: tuple[str, ...] = ("int8", "uint8", "int16")
     """The types that its integer kernels take."""
     tolerance: Tolerance = Tolerance()
-    known_fault: Callable[[Call], str | None] | None = None
-    """Says how the real runtime can be wrong on a call, where this arithmetic does not follow it."""
     layers: Mapping[str, Any] = field(default_factory=dict)
     """Another arithmetic for each layer that is named here."""
 

@@ -139,23 +139,12 @@ class Comparison(Report):
             yield f"Cause: {x.cause or 'none of the usual ones reproduces it'}"
             if x.pattern and not x.cause:
                 yield f"Pattern: {x.pattern}"
-            yield from self._known_faults(x)
             if self._is_unplaced(x) and not x.cause:
                 inner = [y for y in self.tensors.values() if y is not x and y.layers[-1:] and y.layers[-1] in x.layers]
                 if inner:
                     yield f"The first values match as far as layer {inner[-1].layer}, so it likely lies after that."
                 else:
                     yield "The dump has no tensor from within those layers. Dump some to find the one at fault."
-
-    def _known_faults(self, x: TensorComparison) -> Iterator[str]:
-        """Each way in which the real runtime can itself be wrong in the tensor's layers, once."""
-        found: dict[str, str] = {}
-        for layer in self._run.part(x.name).layers:
-            known_fault = self.judged_in.for_layer(layer.name).known_fault
-            if known_fault and layer.inputs and (fault := known_fault(layer.call)):
-                found.setdefault(fault, layer.op.label)
-        for fault, label in found.items():
-            yield f"The runtime itself can be wrong in {label}: {fault}."
 
     def reservations(self) -> list[str]:
         """What was tolerated, and what was not compared."""

@@ -161,24 +161,28 @@ def blend_four(op: Any, xp: Maths, x: Array) -> Array:
 
 
 class ScatterSum(IntegerKernel):
-    """Adds the updates' steps, whatever the scales. The sums wrap."""
+    """Adds the updates' codes, less the output's offset, whatever their own encoding. The sums wrap."""
 
     variants, types = ("add",), EIGHT_BITS
 
     def check(self) -> None:
         self.check_types({"updates": self.call.operands["updates"]})
 
+    def setup(self) -> None:
+        self.zero = self.to.offset
+        """The code that it takes for zero."""
+
+    def read(self, xp: Maths, name: str, data: Array) -> Array:
+        return xp.cast(data, "int32") - self.zero if name == "updates" else super().read(xp, name, data)
+
     def run(self, xp: Maths, operands: Operands) -> Arrays:
         (steps,) = self.call.apply(self.op.kernel, xp, operands)
-        return (xp.cast(steps + self.to.offset, self.to.storage),)
+        return (xp.cast(steps + self.zero, self.to.storage),)
 
 
 class ScatterSumOfCodes(ScatterSum):
-    """It starts from the code 0 for real zero, and adds the updates' codes."""
-
-    def run(self, xp: Maths, operands: Operands) -> Arrays:
-        codes = operands["updates"] + self.call.data["updates"].offset
-        return super().run(xp, operands | {"x": operands["x"] - self.to.offset, "updates": codes})
+    def setup(self) -> None:
+        self.zero = 0
 
 
 class Move(OnCodes):

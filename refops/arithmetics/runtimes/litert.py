@@ -17,7 +17,6 @@ from refops.arithmetics.kernels import (
     unscaled,
 )
 from refops.arithmetics.rescale import Rescale
-from refops.arithmetics.runtimes import known_faults
 from refops.arithmetics.runtimes.tflite import TFLITE, accumulator_of_wide_sums, rescale_of_wide_sums
 from refops.ops.core.operator import Call
 
@@ -47,7 +46,6 @@ def _accumulator(call: Call) -> Accumulator | None:
 
 LITERT = TFLITE.replace(
     name="litert",
-    known_fault=known_faults.of_litert,
     rescale=Rescale(rounding="twice", exceptions=rescale_of),
     accumulator=Accumulator(32, exceptions=_accumulator),
     kernels={

@@ -7,7 +7,6 @@ import numpy as np
 from refops import ops
 from refops.arithmetics.kernels import activation, elementwise, spatial, unary, unscaled
 from refops.arithmetics.rescale import Rescale
-from refops.arithmetics.runtimes import known_faults
 from refops.arithmetics.runtimes.litert import LITERT, rescale_of
 from refops.ops.core.operator import Call
 
@@ -59,7 +58,6 @@ def _rescale(call: Call) -> Rescale:
 
 LITERT_2_3 = LITERT.replace(
     name="litert-2.3",
-    known_fault=known_faults.of_litert_2_3,
     rescale=Rescale(rounding="twice", exceptions=_rescale),
     kernels={
         ops.Activation: (Relu, LeakyRelu, Abs),

@@ -37,7 +37,6 @@ def _accumulator(call: Call) -> Accumulator | None:
 
 OPTIMIZED = LITERT.replace(
     name="litert-optimized",
-    known_fault=None,
     rescale=Rescale(rounding="twice_half_up", exceptions=optimized_rescale),
     accumulator=Accumulator(32, exceptions=_accumulator),
     kernels={

@@ -5,7 +5,6 @@ from refops.arithmetics.accumulator import Accumulator
 from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.kernels import activation, floats, lookup, lstm, products, softmax, spatial, summation, unscaled
 from refops.arithmetics.rescale import Rescale
-from refops.arithmetics.runtimes import known_faults
 from refops.arithmetics.runtimes.tflite import TFLITE
 from refops.ops.core.operator import Call
 
@@ -36,7 +35,6 @@ def _accumulator(call: Call) -> Accumulator | None:
 
 TFLITE_MICRO = TFLITE.replace(
     name="tflite-micro",
-    known_fault=known_faults.of_micro,
     types=("int8", "int16"),
     rescale=Rescale(rounding="twice", exceptions=_rescale),
     accumulator=Accumulator(32, exceptions=_accumulator),

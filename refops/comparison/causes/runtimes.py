@@ -206,6 +206,35 @@ def _resize_past_edge(evidence: LayerEvidence, op: ops.Resize) -> bool:
     return evidence.agrees_outside(is_past[0][:, None, None] | is_past[1][:, None])
 
 
+def _has_codes_by_channel(layer: Layer) -> bool:
+    return layer.outputs[0].encoding.is_quantized and layer.inputs[1].encoding.axis is not None
+
+
+def _all_zero(evidence: LayerEvidence, op: ops.BatchMatMul) -> bool:
+    return evidence.reproduces(np.full_like(evidence.expected, evidence.layer.outputs[0].encoding.offset))
+
+
+def _is_dynamic_with_batch_axes(layer: Layer) -> bool:
+    x, y = layer.inputs
+    return x.encoding.is_float and y.encoding.is_quantized and sum(n > 1 for n in x.shape[:-2]) > 1
+
+
+def _scales_of_other_rows(evidence: LayerEvidence, op: ops.BatchMatMul) -> bool:
+    """Each batch axis steps through the rows' scales as the last one does, so only its first index is right."""
+    shape = evidence.expected.shape
+    *outer, _ = (places for places, n in zip(np.indices(shape, sparse=True)[:-2], shape, strict=False) if n > 1)
+    return evidence.agrees_outside(sum(outer) > 0)
+
+
+def _tiny_quotients(evidence: LayerEvidence, op: ops.ElementwiseBinary) -> bool:
+    x, y = map(_real, evidence.inputs)
+    return evidence.agrees_outside(abs(x) < abs(y) * evidence.layer.outputs[0].encoding.scale)
+
+
+def _is_quantized_division(layer: Layer) -> bool:
+    return layer.op.variant == "div" and _are_codes(layer)
+
+
 def _reproduces_where(evidence: LayerEvidence, is_written: Array, guess: Array) -> bool:
     stale = np.resize(evidence.actual, evidence.expected.shape)
     return evidence.reproduces(np.where(is_written, guess, stale))
@@ -228,6 +257,21 @@ _FAULTS = (
         "LiteRT shifts the wrong way where the output's scale is this small",
         _shifted_right,
         _is_magnified_sum,
+    ),
+    Fault(
+        ops.ElementwiseBinary,
+        _MICRO,
+        "TFLite Micro shifts a tiny quotient by over 31 bits",
+        _tiny_quotients,
+        _is_quantized_division,
+    ),
+    Fault(ops.BatchMatMul, _LITERT, "LiteRT reads a scale for each channel as 0", _all_zero, _has_codes_by_channel),
+    Fault(
+        ops.BatchMatMul,
+        _LITERT,
+        "LiteRT takes the scales of other rows where there are several batch axes",
+        _scales_of_other_rows,
+        _is_dynamic_with_batch_axes,
     ),
     Fault(ops.Prelu, _LITERT, "LiteRT reads an int16 alpha as int8", _short_alpha),
     Fault(ops.Normalization, _LITERT, "LiteRT leaves out each window's last channel", _short_window),

@@ -11,11 +11,13 @@ import numpy as np
 
 from refops.arrays.adapter import Array
 from refops.arrays.bits import exponent
+from refops.errors import expect
 from refops.ops.core.maths import Maths
 
 
 def multiplier_and_shift(real: Any, bits: int = 31) -> tuple[Array, Array]:
     """QuantizeMultiplier, on the host: real = multiplier·2^(shift - 31). Only the top `bits` of its 31 are used."""
+    expect(np.all(np.isfinite(real)), "a multiplier", "infinite or NaN", "a finite one")
     fraction, shift = np.frexp(np.asarray(real, np.float64))
     multiplier = np.trunc(fraction * 2**bits + np.copysign(0.5, fraction)) * 2 ** (31 - bits)
     carried = multiplier == 2**31

@@ -24,7 +24,7 @@ class _Aligned(IntegerKernel):
         """Gives the scale that they then have."""
         common = 2 * max(self.scale("x"), self.scale("y"))
         self.shift = shift
-        self.multipliers = {name: Multiplier(self.precision(self.scale(name)) / common) for name in "xy"}
+        self.multipliers = {name: Multiplier(self.precision(self.scale(name) / common)) for name in "xy"}
         self._tables: dict[str, Array] = {}
         return float(common / 2**shift)
 

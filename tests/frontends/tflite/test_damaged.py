@@ -13,6 +13,8 @@ from tests.frontends.tflite.programs import PROGRAMS
 from tests.frontends.tflite.test_builtins import CASES
 from tests.frontends.tflite.test_drawn import DRAWERS, drawn_model
 from tests.support.cases import FOLDER
+from tests.support.tensors import S16, random
+from tests.support.tflite_files import one_layer
 
 SMALL_FILES = [path for path in sorted(FOLDER.glob("*/*.tflite")) if path.stat().st_size < 8000]
 MODELS = st.one_of(
@@ -59,3 +61,12 @@ def test_a_real_lstm_with_a_damaged_byte(models, arithmetic):
     content = bytearray((models / "trained_lstm_int8.tflite").read_bytes())
     content[12986] = 12
     load_and_run(bytes(content), arithmetic)
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+def test_multipliers_that_are_not_finite(arithmetic):
+    x = random((4,), S16)
+    load_and_run(bytes(one_layer("LEAKY_RELU", [x], [], S16, alpha=-np.inf)), arithmetic)
+    difference = one_layer("SUB", [x, x], [], S16)
+    difference.graph.tensors[0].quantization.scale = [np.inf]
+    load_and_run(bytes(difference), arithmetic)

@@ -77,8 +77,11 @@ _WEIGHTED = (
 _DATA_SLOT = {"EMBEDDING_LOOKUP": 1, "SCATTER_ND": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 
 
-def missing_from(operator: FileOperator, tensors: list[FileTensor]) -> dict[str, str]:
-    """For each arithmetic whose real runtime cannot run the operator, what that lacks."""
+def missing_from(operator: FileOperator, tensors: list[FileTensor], *, varies: bool = False) -> dict[str, str]:
+    """For each arithmetic whose real runtime cannot run the operator, what that lacks.
+
+    It `varies` if the shape of its output changes while the model runs.
+    """
     if operator.custom_name is not None:
         return {}
     kind = operator.kind
@@ -91,6 +94,8 @@ def missing_from(operator: FileOperator, tensors: list[FileTensor]) -> dict[str,
     litert, micro = without_type(_LITERT), without_type(_MICRO) if kind in _MICRO else kind
     if kind in _WEIGHTED and data == "FLOAT32" and "INT" in inputs.get(1, ""):
         micro = f"{kind} with {inputs[1]} weights under FLOAT32"
+    if varies:
+        micro = f"{kind} whose size is computed"
     if kind == "CAST" and operator.outputs and tensors[operator.outputs[0]].type not in _MICRO_CASTS_TO:
         micro = f"CAST to {tensors[operator.outputs[0]].type}"
 

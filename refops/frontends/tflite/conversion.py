@@ -38,7 +38,8 @@ def convert(subgraph: Subgraph, slots: Iterable[int]) -> list[Value] | None:
     for number, operator in enumerate(graph.operators):
         name = subgraph.names[operator.outputs[0]] if operator.outputs else ""
         with assembly.converting(Entry(f"layer {number}{within}", name, operator.kind)) as entry:
-            entry.missing_from = missing_from(operator, graph.tensors)
+            varies = not subgraph.list_slices.isdisjoint(operator.outputs)
+            entry.missing_from = missing_from(operator, graph.tensors, varies=varies)
             entry.causes += _obstacles(subgraph, operator)
             if not entry.causes:
                 BUILTINS[operator.kind if operator.custom_name is None else "CUSTOM"](Node(subgraph, operator))

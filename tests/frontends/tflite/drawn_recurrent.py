@@ -48,7 +48,8 @@ def rnn(draw, kind):
         operands += [*(weights(draw, units, n, hybrid=hybrid) for n in (4, units)), weights(draw, units)]
         operands.append(variable(model, 3, units))
     operands += [None] * 3 if kind.startswith("BI") else []
-    model.add(kind, operands, outputs(options), fusedActivationFunction=draw.size(0, 4), **options)
+    activation = draw.size(0, 3 if hybrid else 4)  # the last bit of a tanh could flip one of the state's codes
+    model.add(kind, operands, outputs(options), fusedActivationFunction=activation, **options)
     return model
 
 

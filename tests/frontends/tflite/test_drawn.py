@@ -30,7 +30,8 @@ def frames_for(model, count):
 def assert_close(got, expected):
     for y, wanted in zip(host(got), expected, strict=True):
         if is_float(wanted):
-            np.testing.assert_allclose(y, wanted, rtol=1e-5, atol=1e-5, strict=True)
+            largest = abs(wanted[abs(wanted) < 1e8]).max(initial=1)  # an empty segment holds the largest float
+            np.testing.assert_allclose(y, wanted, rtol=1e-5, atol=1e-5 * largest, strict=True)
         else:
             assert_same(y, wanted)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from refops import RefopsError, load_tflite
+from refops.frontends.tflite.loader import list_tflite
 from tests.conftest import THOROUGH
 from tests.frontends.tflite import programs
 from tests.frontends.tflite.programs import IN_BOTH_RUNTIMES, PROGRAMS, X
@@ -112,3 +113,9 @@ def test_a_variable_tensor_of_a_subgraph():
 def test_each_case_of_a_switch():
     content, frames = bytes(programs.switch()), [np.arange(-2, 5, dtype=np.int32), np.stack([X] * 7)]
     assert_close(load_tflite(content).compile().map(*frames), runtimes.LiteRt(content, xnnpack=True).map(*frames))
+
+
+def test_tflite_micro_lacks_the_slices_of_a_list():
+    entries = list_tflite(bytes(programs.list_of_rows())).entries
+    lacked = [entry.missing_from.get("tflite-micro") for entry in entries if entry.kind == "SLICE"]
+    assert lacked == ["SLICE whose size is computed"] * 2

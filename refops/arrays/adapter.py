@@ -119,7 +119,10 @@ class Adapter:
         return results
 
     def materialize(self, x: Array) -> Array:
-        """`x`, worked out once and held in memory, as it is about to be read many times."""
+        """`x`, worked out once and held in memory, as it is about to be read many times.
+
+        A Python number then stays out of compiled code, so that layers which differ only in such numbers share it.
+        """
         return x
 
     def stop_gradient(self, x: Array) -> Array:

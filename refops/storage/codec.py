@@ -53,11 +53,10 @@ def encode(adapter: Adapter, x: Array, encoding: BaseEncoding, rounding: Roundin
     if format.kind == "integer":
         return to_integers(adapter, steps, format.container, rounding or "half_away")
     if isinstance(offset, int) and format.low <= offset <= format.high:  # then one clamp will do
-        codes = _whole(
-            adapter, adapter.xp.clip(steps, float(format.low - offset), float(format.high - offset)), rounding
-        )
+        low, high = adapter.materialize(float(format.low - offset)), adapter.materialize(float(format.high - offset))
+        codes = _whole(adapter, adapter.xp.clip(steps, low, high), rounding)
         if offset:
-            codes += offset
+            codes += adapter.materialize(offset)
     else:
         codes = _whole(adapter, adapter.xp.clip(steps, -2.0 * LARGEST_OFFSET, 2.0 * LARGEST_OFFSET), rounding)
         codes += offset if isinstance(offset, int) else adapter.astype(spread(adapter, offset, encoding, x), "int32")
@@ -135,7 +134,7 @@ def saturates(adapter: Adapter, x: Array, encoding: BaseEncoding, rounding: Roun
 def spread(adapter: Adapter, numbers: Any, encoding: BaseEncoding, x: Array) -> Array:
     """The encoding's scales or its offsets, as float32 that broadcasts against `x`."""
     if isinstance(numbers, int | float):
-        return float(numbers)
+        return adapter.materialize(float(numbers))
     if isinstance(numbers, np.ndarray):
         numbers = adapter.from_host(numbers.astype(np.float32, copy=False))
     return encoding.tiling.spread(adapter, numbers, x.shape)

@@ -100,7 +100,7 @@ class IntegerKernel(Kernel):
 
     def read(self, xp: Maths, name: str, data: Array) -> Array:
         offset = self.call.operands[name].encoding.offset
-        return xp.cast(data, "int32") - offset if offset else xp.cast(data, "int32")
+        return xp.cast(data, "int32") - xp.materialize(offset) if offset else xp.cast(data, "int32")
 
     def run(self, xp: Maths, operands: Operands) -> Arrays:
         return (self.store(xp, self.call.apply(self.compute, xp, operands)[0]),)
@@ -112,9 +112,9 @@ class IntegerKernel(Kernel):
 
 def store(xp: Maths, y: Array, encoding: Encoding, bounds: tuple[int, int] | None = None) -> Array:
     low, high = bounds or encoding.code_range
-    y = xp.clip(y, low - encoding.offset, high - encoding.offset)
+    y = xp.clip(y, xp.materialize(low - encoding.offset), xp.materialize(high - encoding.offset))
     if encoding.offset:
-        y += encoding.offset
+        y += xp.materialize(encoding.offset)
     return xp.cast(y, encoding.storage)
 
 

@@ -51,6 +51,7 @@ class Maths:
         self.target = adapter
         """The library that will run the kernel, where this one only prepares constants."""
         self.div, self.sqrt, self.cast = adapter.divide, adapter.sqrt, adapter.astype
+        self.materialize = adapter.materialize
         self.fold, self.scan, self.scatter = adapter.fold, adapter.scan, adapter.scatter
 
     def __getattr__(self, name: str) -> Any:
@@ -63,7 +64,7 @@ class Maths:
 
     def constant(self, values: Any, dtype: str = "float32") -> Array:
         """Values that were worked out on the host."""
-        return self.asarray(self.adapter.from_host(np.asarray(values, dtype)))
+        return self.adapter.materialize(self.asarray(self.adapter.from_host(np.asarray(values, dtype))))
 
     def stored(self, value: float) -> Any:
         """A real value in the form that the kernel's operands have."""

@@ -56,6 +56,7 @@ class JaxWindows(Windows):
 
 class JaxAdapter(Adapter):
     piece = 2**26  # XLA fuses its own loops, so pieces only bound the memory
+    cache = 2**20  # each kernel of a compiled call has a cost of its own, which larger groups share
     compiles = True
     wide = False
     views = True

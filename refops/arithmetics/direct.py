@@ -55,7 +55,7 @@ def _compiled(
     def compute(*operands: Array) -> Arrays:
         return step.run(adapter, {}, dict(zip(call.names, operands, strict=True)))
 
-    compiled = adapter.compile(compute, threaded=step.size >= adapter.cache)
+    compiled = adapter.compile(compute, threaded=step.size >= adapter.worth_threads)
 
     def run(operands: list[Array]) -> Any:
         if adapter is not backends.HOST:

@@ -40,6 +40,8 @@ class Adapter:
     """The number of elements of one layer that is best worked on at a time."""
     cache = 2**17
     """Samples go through a network together while its largest tensor then has at most this many elements."""
+    worth_threads = 2**17
+    """A compiled layer with a tensor of this many elements gains from the library's own threads."""
     compiles = False
     """Whether each new shape costs a compilation."""
     wide = True

@@ -117,7 +117,7 @@ class Program:
         return self._compiled.get(key) or self._compiled.setdefault(key, self._compile(*key))
 
     def _compile(self, adapter: Adapter, mapped: bool, threaded: bool) -> Callable[..., Any]:
-        threaded = threaded and any(stage.step.size >= adapter.cache for stage in self.stages)
+        threaded = threaded and any(stage.step.size >= adapter.worth_threads for stage in self.stages)
         if adapter.compiles and self._is_split:
             in_parts = parts.InParts(self.stages, self.varying, adapter, mapped, threaded)
             return lambda prepared, *inputs: self.run(adapter, prepared, inputs, mapped, in_parts=in_parts)

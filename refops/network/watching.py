@@ -51,4 +51,4 @@ def _compiled(step: Step, adapter: Adapter, mapped: tuple[str, ...]) -> tuple[Ca
     def run(prepared: Operands, operands: Operands) -> Arrays:
         return step.run(adapter, prepared, operands, mapped)
 
-    return adapter.compile(run, threaded=step.size >= adapter.cache), set()
+    return adapter.compile(run, threaded=step.size >= adapter.worth_threads), set()

@@ -158,12 +158,17 @@ class Fixed:
         return self.reciprocal((x << zeros) & self.one), whole - zeros
 
     def _twice_reciprocal(self, x: Array) -> Array:
-        """Three of Newton's steps, with two integer bits."""
-        half = (x >> 1) + self.number(1 / 2)
-        y = self.number(48 / 17, 2) + self.mul(half, self.number(-32 / 17, 2))
+        """Three of Newton's steps, with two integer bits. None of them can saturate."""
+        xp, has_room = self.xp, self.bits == 16 or self.xp.wide
+
+        def mul(a: Array, b: Array) -> Array:
+            return (a * b + 2 ** (self.bits - 2)) >> (self.bits - 1) if has_room else high_multiply(xp, a, b)
+
+        half = (xp.cast(x, "int64" if xp.wide else "int32") >> 1) + self.number(1 / 2)
+        y, one = self.number(48 / 17, 2) + mul(half, self.number(-32 / 17, 2)), self.number(1, 2)
         for _ in range(3):
-            y = y + self.shift_left(self.mul(y, self.number(1, 2) - self.mul(half, y)), 2)
-        return y
+            y = y + (mul(y, one - mul(half, y)) << 2)
+        return xp.cast(y, "int32")
 
     def logistic(self, x: Array, whole: int) -> Array:
         y = self.reciprocal(self.exp(-abs(x), whole))

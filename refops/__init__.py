@@ -1,4 +1,4 @@
-"""Arm NN's CPU reference workloads, byte for byte, on NumPy and JAX."""
+"""A golden model for quantized inference: your model, in your device's arithmetic, byte for byte."""
 
 from refops import ops, testing
 from refops.arithmetics import Accumulator, Arithmetic, Rescale

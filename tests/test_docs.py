@@ -17,6 +17,7 @@ from PIL import Image
 import refops
 from refops.frontends.onnx.node import CONVERTERS
 from refops.frontends.tflite.builtins import BUILTINS
+from tests.conftest import THOROUGH
 from tests.support.command import command  # noqa: F401
 from tests.support.networks import classifier, classifier_file, samples
 from tests.support.onnx_models import quantized, small_resnet
@@ -35,7 +36,7 @@ def example(name):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda page: page.name
+    "page", [page for page in PAGES[1:] if "```" in page.read_text("utf-8")], ids=lambda page: page.name
 )
 def test_code_in_the_pages(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -50,6 +51,22 @@ def test_code_in_the_pages(page, tmp_path, monkeypatch):
         if line.startswith("refops "):
             environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": "cache"}
             assert subprocess.run([sys.executable, "-m", *line.split()], env=environment, check=False).returncode == 0
+
+
+def test_the_readme_runs_on_what_a_clone_has(command):  # noqa: F811
+    example("examples/faulty_device.py")["main"]()
+    lines = [line for line in "".join(blocks(PAGES[0], "sh")).splitlines() if line.startswith("refops ")]
+    results = [command(line.removeprefix("refops ")) for line in lines]
+    assert [result.status for result in results] == [0, 0, 1, 0]
+    assert "the padding holds the code 0" in results[2].printed
+    assert refops.read_arithmetic("npu.toml").rescale.rounding == "floor"
+    if not THOROUGH:  # the rest compiles for many seconds
+        return
+    names = {}
+    exec(blocks(PAGES[0], "python")[0], names)
+    with np.load("golden.npz") as golden:
+        assert_same(names["ys"][99], list(golden.values()))
+    assert any(np.any(gradient) for gradient in names["gradients"].values())
 
 
 def test_links_lead_somewhere():

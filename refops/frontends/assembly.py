@@ -25,6 +25,7 @@ class Constant:
 
     name: str
     value: Tensor
+    is_fixed: bool = False
 
     @property
     def data(self) -> Array:
@@ -99,7 +100,7 @@ class Assembly:
             return x
         if x not in self._joined:
             self.limits.hold(x.info.size)
-            self._joined[x] = self.builder.constant(self._free(x.name), x.value)
+            self._joined[x] = self.builder.constant(self._free(x.name), x.value, is_fixed=x.is_fixed)
         return self._joined[x]
 
     def fixed_input(self, name: str, value: Tensor) -> NamedTensor:

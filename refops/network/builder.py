@@ -54,12 +54,12 @@ class NetworkBuilder:
         self._varying.add(name)
         return self._inputs[-1]
 
-    def constant(self, name: str, value: Tensor) -> NamedTensor:
-        """A copy of `value`, under a name. Only a constant that layers share needs this."""
+    def constant(self, name: str, value: Tensor, *, is_fixed: bool = False) -> NamedTensor:
+        """A copy of `value`, under a name. Only a constant that layers share, or that is no parameter, needs this."""
         with blame(f"constant {name!r}"):
             self._check_new([name])
             self._constants[name], info = _described(value)
-        return self._register(name, info)
+        return self._register(name, info, is_fixed=is_fixed)
 
     def state(self, name: str, initial: Tensor) -> NamedTensor:
         """A tensor that a stream carries from frame to frame. Any other call starts from `initial`."""
@@ -171,8 +171,10 @@ class NetworkBuilder:
             expect(isinstance(name, str) and name and name not in self._tensors, "name", repr(name), "a new tensor's")
         expect(len(set(names)) == len(names), "output_names", names, "no name twice")
 
-    def _register(self, name: str, info: TensorInfo, dynamic_axes: tuple[int, ...] = ()) -> NamedTensor:
-        self._tensors[name] = NamedTensor(name, info, self._indices.get(name), dynamic_axes)
+    def _register(
+        self, name: str, info: TensorInfo, dynamic_axes: tuple[int, ...] = (), *, is_fixed: bool = False
+    ) -> NamedTensor:
+        self._tensors[name] = NamedTensor(name, info, self._indices.get(name), dynamic_axes, is_fixed)
         return self._tensors[name]
 
 

@@ -34,7 +34,7 @@ def is_real(x: NamedTensor) -> bool:
 def trained(graph: Graph) -> list[NamedTensor]:
     """The constants that are parameters."""
     states = {state.before.name for state in graph.states}
-    return [x for x in graph.constants if is_real(x) and x.name not in states]
+    return [x for x in graph.constants if is_real(x) and not x.is_fixed and x.name not in states]
 
 
 def parameters(graph: Graph, constants: Mapping[str, Array]) -> dict[str, Array]:

@@ -27,6 +27,8 @@ class NamedTensor:
     """Its number in the model's file, if it comes from one."""
     dynamic_axes: tuple[int, ...] = ()
     """An input's axes whose size the file leaves open, unless the user has given its shape."""
+    is_fixed: bool = False
+    """Whether a constant belongs to a formula, as an epsilon does, and so is no parameter."""
 
     @property
     def shape(self) -> Shape:

@@ -93,7 +93,7 @@ class Scope:
         if not isinstance(x, Constant):
             return x
         if not x.name:
-            return Constant(self.assembly.fresh(role), x.value)
+            return Constant(self.assembly.fresh(role), x.value, is_fixed=True)
         memory = x.data.__array_interface__
         return self._constants.setdefault((memory["data"][0], (x.name, x.info, memory["strides"])), x)
 

@@ -210,6 +210,14 @@ def test_a_relu_that_the_quantizer_deleted_is_no_noise():
     assert min(x.own_snr for x in report.layers) > 30
 
 
+def test_the_numbers_in_a_formula_are_no_parameters():
+    g = Graph()
+    network = load(g.model(g.LayerNormalization(g.input("x", (2, 3)), g.constant(np.ones(3, np.float32), "gain"))))
+    assert list(network.parameters()) == ["gain"]
+    x = g.normal(2, 3)
+    np.testing.assert_allclose(network.apply({"gain": np.float32([2, 2, 2])}, x), 2 * network(x), rtol=1e-6)
+
+
 @pytest.mark.parametrize("quantize", [onnx_models.quantized, onnx_models.dynamically_quantized])
 def test_gradients_pass_through_quantization_on_jax(quantize):
     g = Graph()

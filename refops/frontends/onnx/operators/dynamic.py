@@ -54,6 +54,8 @@ def _factor(node: Node, slot: int, axis: int, *, in_encoding: bool) -> Operand:
             return Scaling(np.float32(1), offsets.reshape(())).applied(x)
         if in_encoding and rank > 1:
             return Scaling(np.ones(offsets.shape), offsets, axis % rank).applied(x)
+    if isinstance(zero_point, Constant):
+        zero_point = terms.constant(zero_point.data, zero_point.encoding)  # it is no parameter
     if zero_point.info.size == 1:
         zero_point = reshaped(zero_point, ())
     elif len(zero_point.shape) == 1 and rank > 1:

@@ -61,7 +61,7 @@ class Layer(Draw):
         return x, weights, None if absent else bias, self.encoding(reach * (16 if most else 1)), options
 
     def check(self, model, agree=assert_same):
-        self.release.check(model, agree, jax=self.rng.integers(12) == 0)  # compiling takes far longer than the rest
+        self.release.check(model, agree, jax=self.rng.integers(60) == 0)  # compiling takes far longer than the rest
 
 
 def window(draw, dilation=True):

@@ -60,16 +60,20 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
 
 @contextlib.contextmanager
 def _blas_on_one_thread() -> Iterator[None]:
-    """Its own threads would spin on the cores that ours need. The last caller to leave restores them."""
+    """Its own threads would spin on the cores that ours need.
+
+    Only the thread that set threadpoolctl's limit can lift it, so the first caller does both, and others neither.
+    """
     with _lock:
-        _limits.append(_limits[0] if _limits else _blas().limit(limits=1))
+        is_first = not _limits
+        if is_first:
+            _limits.append(_blas().limit(limits=1).__enter__())
     try:
         yield
     finally:
-        with _lock:
-            limit = _limits.pop()
-            if not _limits:
-                limit.restore_original_limits()
+        if is_first:
+            with _lock:
+                _limits.pop().__exit__(None, None, None)
 
 
 @functools.cache

@@ -7,9 +7,6 @@ from tests.conftest import THOROUGH
 from tests.support.cases import assert_agree, recorded_models
 from tests.support.earlier import RUNTIME_OF
 
-# Each must fail, so a line goes when its case passes.
-NOT_YET = []
-
 MODELS = recorded_models("equal", "keras", "earlier-releases", "equal-or-refused", "runtime-at-fault")
 
 
@@ -17,9 +14,7 @@ def cases():
     pairs = [(model, arithmetic) for model in MODELS for arithmetic in model.arithmetics]
     for backend, share in ("numpy", pairs), ("jax", pairs if THOROUGH else pairs[::12]):
         for model, arithmetic in share:
-            name = f"{model.name} {arithmetic}"
-            marks = pytest.mark.xfail(name in NOT_YET, reason="not built yet", strict=True)
-            yield pytest.param(model, arithmetic, backend, id=f"{name} {backend}", marks=marks)
+            yield pytest.param(model, arithmetic, backend, id=f"{model.name} {arithmetic} {backend}")
 
 
 @pytest.mark.parametrize(("model", "arithmetic", "backend"), list(cases()))

@@ -1,7 +1,5 @@
 """Real models, beside the three real runtimes."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -21,17 +19,6 @@ FLOAT_LAYERS = {*FLOAT_MODELS, "traffic_model"}
 QUICK_TO_COMPILE = {"ad01_int8", "kws_ref_model", "seanet_conv0", "split_concat", "trained_lstm_int8"}
 
 PAIRS = [(name, runtime) for name, runtimes in RUNTIMES_OF.items() for runtime in runtimes]
-
-# Each must fail, so a line goes when its case passes.
-NOT_YET = []
-
-
-def each_pair(names, arithmetics):
-    pairs = []
-    for name, arithmetic in itertools.product(names, arithmetics):
-        marks = pytest.mark.xfail(f"{name} {arithmetic}" in NOT_YET, reason="not built yet", strict=True)
-        pairs.append(pytest.param(name, arithmetic, marks=marks))
-    return pytest.mark.parametrize(("name", "arithmetic"), pairs)
 
 
 def assert_agree(name, got, expected):
@@ -61,20 +48,23 @@ def test_outputs(models, name, arithmetic, request):
         assert_agree(name, run(*model.sample()), [ys[0] for ys in expected])
 
 
-@each_pair(["ad01_int8", "kws_ref_model"], ["litert-2.3", "tflite-micro-2026.02"])
+@pytest.mark.parametrize("name", ["ad01_int8", "kws_ref_model"])
+@pytest.mark.parametrize("arithmetic", ["litert-2.3", "tflite-micro-2026.02"])
 def test_earlier_releases(models, earlier_runtimes, name, arithmetic):
     model = RealModel(models, name)
     expected = earlier_runtimes(arithmetic, model.path.read_bytes(), model.inputs)
     assert_same(model.network.compile("numpy", arithmetic).map(*model.inputs), expected)
 
 
-@each_pair(["mnist_quantized", "sdpa_composite"], ["litert", "xnnpack"])
+@pytest.mark.parametrize("name", ["mnist_quantized", "sdpa_composite"])
+@pytest.mark.parametrize("arithmetic", ["litert", "xnnpack"])
 def test_models_from_the_newer_converter(models, name, arithmetic):
     model = RealModel(models / "recent", name, count=4)
     cases.assert_agree(host(model.network.compile("numpy", arithmetic).map(*model.inputs)), model.outputs(arithmetic))
 
 
-@each_pair(["okay_nabu_v1", "okay_nabu_v2"], ["litert", "tflite-micro", "xnnpack"])
+@pytest.mark.parametrize("name", ["okay_nabu_v1", "okay_nabu_v2"])
+@pytest.mark.parametrize("arithmetic", ["litert", "tflite-micro", "xnnpack"])
 def test_streaming_models(models, name, arithmetic):
     require_runtime(arithmetic)
     model = RealModel(models / "recent", name, count=200)

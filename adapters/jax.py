@@ -222,7 +222,7 @@ def _permute_dims(x: Array, axes: Shape) -> Array:
 
 def _clip(x: Array, low: float, high: float) -> Array:
     if x.dtype == jnp.uint32:  # a Python integer would have to fit int32
-        return jnp.clip(x, np.uint32(low), np.uint32(high))
+        return jnp.clip(x, jnp.asarray(low, x.dtype), jnp.asarray(high, x.dtype))
     return jnp.where(x < low, low, jnp.where(x > high, high, x))  # XLA's own spends longer on NaN
 
 

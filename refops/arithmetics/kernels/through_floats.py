@@ -10,7 +10,7 @@ import numpy as np
 from refops import ops
 from refops.arithmetics.arithmetic import Arithmetic
 from refops.arithmetics.kernel import Operands
-from refops.arithmetics.kernels.byte_sums import has_bytes
+from refops.arithmetics.kernels.byte_products import has_bytes
 from refops.arithmetics.kernels.formula import Formula
 from refops.arithmetics.kernels.integer import IntegerKernel
 from refops.arrays.adapter import Adapter, Array, Arrays, Shape

@@ -2,11 +2,11 @@
 
 from refops import ops
 from refops.arithmetics.arithmetic import Arithmetic
-from refops.arithmetics.kernels import byte_sums, ieee_formulas, through_floats
+from refops.arithmetics.kernels import byte_products, ieee_formulas, through_floats
 from refops.arithmetics.kernels.formula import Formula
 from refops.arithmetics.rescale import Rescale
 
-_PRODUCTS = (byte_sums.BareSums, byte_sums.ScaledSums, byte_sums.ByteProduct)
+_PRODUCTS = (byte_products.BareSums, byte_products.ScaledSums, byte_products.ByteProduct)
 
 ONNXRUNTIME = Arithmetic(
     name="onnxruntime",

@@ -87,10 +87,16 @@ def test_float_lstms_are_near_those_of_litert(models, name, tolerance):
     np.testing.assert_allclose(ys.astype(float), wanted.astype(float), atol=tolerance, strict=True)
 
 
-@pytest.mark.parametrize(("name", "operator"), [("keyword_scrambled", "SVDF"), ("person_detect_vela", "ethos-u")])
-def test_unsupported_models_are_refused_by_operator(models, name, operator):
-    with pytest.raises(RefopsError, match=operator):
-        refops.load_tflite(models / "unsupported" / f"{name}.tflite")
+def test_a_keyword_spotter_of_svdf_layers(models):
+    require_runtime("tflite-micro")
+    model = RealModel(models / "unsupported", "keyword_scrambled", count=40)
+    expected = start("tflite-micro", model.path.read_bytes()).feed(*model.inputs)
+    assert_same(model.network.compile("numpy", "tflite-micro").stream().feed(*model.inputs), expected)
+
+
+def test_a_model_compiled_for_an_npu_is_refused_by_its_operator(models):
+    with pytest.raises(RefopsError, match="ethos-u"):
+        refops.load_tflite(models / "unsupported" / "person_detect_vela.tflite")
 
 
 @pytest.mark.parametrize(

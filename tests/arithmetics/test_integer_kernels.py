@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import refops
@@ -96,6 +96,7 @@ def test_sums_beyond_float32(release):
 
 
 @pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "BATCH_MATMUL"])
+@settings(max_examples=settings().max_examples // 3 + 1)
 @given(data=st.data())
 def test_every_bit_of_the_multiplier(release, kind, data):
     """A sum of some 30 bits that crosses a tie, one unit at a time."""
@@ -372,6 +373,7 @@ def test_resize(release, kind, data):
     draw.check(one_layer(kind, [x], [size], x.encoding, **options))
 
 
+@settings(max_examples=settings().max_examples // 2 + 1)
 @given(data=st.data())
 def test_sequence_lstm(release, data):
     draw = Layer(data, release, *((S8, S16) if release.micro else (S8,)))

@@ -15,6 +15,7 @@ from refops import Accumulator, Arithmetic, Encoding, QTensor, RefopsError, Resc
 from refops.arithmetics import wide
 from refops.arrays import backends
 from refops.ops.core.maths import Maths
+from tests.conftest import THOROUGH
 from tests.support.tensors import host
 
 HALF = Fraction(1, 2)
@@ -128,6 +129,8 @@ def test_a_dense_layer_in_a_custom_arithmetic(backend, rescale, accumulator, dty
 @pytest.mark.parametrize("dtype", ["qasymm_s8", "qasymm_s16"])
 @pytest.mark.parametrize("accumulator", [Accumulator(48), Accumulator(32), Accumulator(32, "saturate")], ids=str)
 def test_sums_that_outgrow_32_bits(xp, dtype, accumulator):
+    if xp is jnp and not THOROUGH:
+        pytest.skip("it compiles for many seconds: set REFOPS_THOROUGH=1")
     source, terms = Encoding(dtype, 1.0, 127), 70_000
     x = QTensor(np.full((1, terms), source.code_range[0], source.storage), source)
     weights = QTensor(np.tile(np.int8([-128, 127]), (terms, 1)), Encoding("qsymm_s8", [1.0, 1.0], axis=1))

@@ -114,4 +114,5 @@ class ArgMinMax(Operator):
         return Batch(self.axis % call.inputs[0].ndim)
 
     def kernel(self, xp: Maths, x: Array) -> Array:
+        x = xp.materialize(x)  # a compiler would not vectorize a producer that it fuses into the search
         return (xp.argmax if self.function == "max" else xp.argmin)(x, axis=self.axis)

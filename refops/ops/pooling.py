@@ -153,4 +153,5 @@ class Resize(Spatial):
 
 def pixels(xp: Maths, x: Array, places: Array, axis: int) -> Array:
     """The rows or columns at whole-numbered `places`, the edge standing in for those outside."""
+    x = xp.materialize(x)  # or a compiler works out a pixel again for each output that reads it
     return xp.take(x, xp.constant(np.clip(places, 0, x.shape[axis] - 1), "int32"), axis=axis)

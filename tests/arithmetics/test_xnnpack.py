@@ -320,3 +320,8 @@ def test_dynamic_range_batch_matmul(xnnpack, data):
     y = draw.weights(*batch, *((7, inner) if flip_y else (inner, 7)), axis=axis)
     model = one_layer("BATCH_MATMUL", [x.mT.copy() if flip_x else x], [y], "float32", adjX=flip_x, adjY=flip_y)
     draw.check(model, same_values)
+
+
+def test_a_product_of_one_factor_is_a_copy(xnnpack):
+    x = random((3, 1, 4), Encoding(S8, 0.01, 3))
+    xnnpack.check(one_layer("REDUCE_PROD", [x], [[1]], Encoding(S8, 0.02, -5)))

@@ -91,6 +91,17 @@ class Sum(IntegerKernel):
         return _round_away(xp, xp.plus(xp.mul(xp.cast(self.op.sum(xp, x), "float32"), self.factor), self.bias))
 
 
+class LoneFactor(spatial.Prod):
+    """A product of one factor is a copy of its code, whatever the output's encoding."""
+
+    @classmethod
+    def fits(cls, call: Call, arithmetic: Arithmetic) -> bool:
+        return super().fits(call, arithmetic) and call.outputs[0].size == call.inputs[0].size > 0
+
+    def compute(self, xp: Maths, x: Array) -> Array:
+        return xp.reshape(x + self.x.offset - self.to.offset, self.op.reduced(x.shape))
+
+
 class PowerOfTwoSigmoid(activation.InterpolatedSigmoid):
     """gemmlowp's in 16 bits, for an input with three integer bits; or with four, saturated, for tanh."""
 

@@ -47,7 +47,7 @@ OPTIMIZED = LITERT.replace(
         ops.LogSoftmax: shortcuts.LogSoftmax,
         ops.Mean: lanes.ImageMean,
         ops.Quantize: (lanes.Quantize, lanes.Requantize),
-        ops.Reduce: shortcuts.Sum,
+        ops.Reduce: (shortcuts.Sum, shortcuts.LoneFactor),
         ops.Resize: (shortcuts.Nearest, shortcuts.Bilinear),
         ops.Softmax: shortcuts.Softmax,
         ops.TransposeConvolution2d: lanes.ScatteredProduct,

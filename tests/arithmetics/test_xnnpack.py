@@ -242,9 +242,11 @@ def test_dynamic_range_dense(xnnpack, data):
     draw, size = Hybrid(data, xnnpack), data.draw(st.sampled_from([1, 7, 64, 1500]))
     bits = draw.one_of(8, 8, 4, 2)
     weights = draw.weights(9, size, axis=draw.one_of(None, 0), bits=bits)
-    options = {"asymmetricQuantizeInputs": draw.one_of(False, True), "fusedActivationFunction": draw.size(0, 4)}
+    # Narrower weights agree to the rounding of the sums, whose size a bounded activation would hide.
+    activation = draw.size(0, 4 if bits == 8 else 1)
+    options = {"asymmetricQuantizeInputs": draw.one_of(False, True), "fusedActivationFunction": activation}
     model = one_layer("FULLY_CONNECTED", [draw.floats(3, 20, size)], [weights, draw.bias(9)], "float32", **options)
-    draw.check(model, same_values if bits == 8 and options["fusedActivationFunction"] < 4 else to_rounding)
+    draw.check(model, same_values if bits == 8 and activation < 4 else to_rounding)
 
 
 @pytest.mark.parametrize("shape", [(4, 32), (3, 32), (4, 30), (9, 70), (9, 71)])
@@ -325,3 +327,10 @@ def test_dynamic_range_batch_matmul(xnnpack, data):
 def test_a_product_of_one_factor_is_a_copy(xnnpack):
     x = random((3, 1, 4), Encoding(S8, 0.01, 3))
     xnnpack.check(one_layer("REDUCE_PROD", [x], [[1]], Encoding(S8, 0.02, -5)))
+
+
+@pytest.mark.parametrize("bits", [4, 2])
+def test_a_fused_tanh_leaves_narrow_weights_to_litert(xnnpack, bits):
+    weights = random((9, 64), Encoding(f"qsymm_s{bits}", 0.01))
+    options = {"asymmetricQuantizeInputs": True, "fusedActivationFunction": 4}
+    xnnpack.check(one_layer("FULLY_CONNECTED", [random((20, 64))], [weights, None], "float32", **options), to_rounding)

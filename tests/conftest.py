@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support import download, earlier
 from tests.support.armnn import ArmNN
@@ -23,6 +24,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("refops")
+# Else Hypothesis draws constants from the source imported so far, and examples depend on the order of the tests.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -1,3 +1,4 @@
+import collections
 import importlib.util
 import os
 import sys
@@ -26,6 +27,13 @@ settings.register_profile(
 settings.load_profile("refops")
 # Else Hypothesis draws constants from the source imported so far, and examples depend on the order of the tests.
 providers.is_local_module_file = lambda path: False
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Each reason to skip once, and not once for each test."""
+    reasons = collections.Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} x {reason}")
 
 
 @pytest.fixture(autouse=True, scope="module")

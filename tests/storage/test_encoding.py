@@ -69,7 +69,7 @@ def test_per_axis_scales_and_biases(xp):
 @given(st.floats(-100, 100), st.floats(1e-3, 100), st.sampled_from(["qasymm_u8", "qasymm_s8", "qsymm_s8", "qsymm_s16"]))
 def test_a_chosen_encoding_covers_its_data(low, span, dtype):
     x = np.linspace(low, low + span, 50, dtype=np.float32)
-    encoding = Encoding.from_data(dtype, np.append(x, np.nan))
+    encoding = Encoding.from_data(dtype, np.append(x, np.float32(np.nan)))
     assert abs(encoding.encode(x).decode() - x).max() <= 0.51 * encoding.scale
     assert encoding.encode(0.0).decode() == 0
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import refops
@@ -71,6 +71,13 @@ def test_pooling(window, counts_padding, rounds_up):
     lists(1, 23, 2),
     st.booleans(),
 )
+@example("nearest", "half_pixel", "round_prefer_floor", [7, 7], True)  # the scales are over 1, but the shape stays
+@example("linear", "half_pixel", "floor", [7, 7], True)
+@example("cubic", "asymmetric", "floor", [7, 7], True)
+@example("linear", "half_pixel", "floor", [7, 9], True)
+@example("nearest", "half_pixel", "floor", [9, 7], True)
+@example("nearest", "asymmetric", "round_prefer_ceil", [2, 1], False)  # a place is just under a half
+@example("nearest", "half_pixel_symmetric", "floor", [1, 11], False)
 def test_resizing(mode, coordinates, nearest, sizes, by_scales):
     g = Graph()
     wanted = [np.float32([1, 1, *(0.2 + np.divide(sizes, 8))])] if by_scales else [None, np.int64([1, 2, *sizes])]

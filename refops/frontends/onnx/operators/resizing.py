@@ -20,9 +20,10 @@ _COORDINATES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize",
     "tf_half_pixel_for_nn",
 )  # fmt: skip
+_TIE = 1e-6  # ONNX Runtime takes a place this near to a half for a half
 _NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -42,7 +43,8 @@ class _Axis:
         centres = (i + 0.5) / self.scale - 0.5
         match coordinates:
             case "half_pixel_symmetric":
-                return self.inputs / 2 * (1 - self.outputs / (self.scale * self.inputs)) + centres
+                offset = self.inputs / 2 * (1 - self.outputs / (self.scale * self.inputs))
+                return (offset + (i.astype(np.float64) + 0.5) / self.scale - 0.5).astype(np.float32)
             case "pytorch_half_pixel" if self.outputs == 1:
                 return i
             case "align_corners":
@@ -68,6 +70,8 @@ def resize(node: Node) -> Operand:
     outside, crops = node.get("extrapolation_value", 0.0), coordinates == "tf_crop_and_resize"
     x = node.input(0) if crops else node.moved()
     axes = [axis for axis in _axes(node, x, crops=crops) if axis.scale != 1 or axis.region != (0, 1)]
+    if not crops and all(axis.outputs == axis.inputs for axis in axes):
+        axes = []  # ONNX Runtime copies a tensor whose shape stays, whatever the scales
 
     if mode != "nearest" and not x.encoding.is_float:
         is_image = len(x.shape) == 4 and {axis.number for axis in axes} <= {2, 3}

@@ -4,8 +4,10 @@ import collections
 import dataclasses
 import difflib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from refops import ops
 from refops.arithmetics import ArithmeticLike
@@ -151,24 +153,56 @@ def _counterparts(network: Network, reference: Network, inputs: int) -> dict[str
     paired = len(network.inputs) if shapes[0] == shapes[1] else inputs  # the states too, if they are alike
     found = {x.name: y.name for x, y in zip(network.inputs[:paired], reference.inputs, strict=False)}
     ours, theirs = _results(network), _results(reference)
-    if {(y.name, y.shape) for _, y in theirs} <= {(y.name, y.shape) for _, y in ours}:
-        found |= {y.name: y.name for _, y in theirs}
-    else:
-        keys = [[(label, y.shape) for label, y in side] for side in (ours, theirs)]
-        for i, j, length in difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks():
-            found |= {ours[i + n][1].name: theirs[j + n][1].name for n in range(length)}
-    shared = len(found) - paired
-    expect(shared or not ours, "the number of layers that the reference shares", 0, "1 or more")
-    clamped, paired_with = _clamped(reference), set(found.values())
-    for layer in network.layers:  # a clamp that is a layer of its own there may be part of ours
+    is_by_name = {(y.name, y.shape) for _, y in theirs} <= {(y.name, y.shape) for _, y in ours}
+    guesses = {y.name: y.name for _, y in theirs} if is_by_name else _in_order(ours, theirs)
+    expect(guesses or not ours, "the number of layers that the reference shares", 0, "1 or more")
+
+    clamped, guessed = _clamped(reference), set(guesses.values())
+    alike = collections.defaultdict(list)
+    for layer in reference.layers:
+        alike[_wiring(layer, reference, {})].append(layer)
+    for layer in network.layers:
         y = layer.outputs[0]
-        after = clamped.get(found.get(y.name, ""))
-        if after and after not in paired_with and (layer.activation or _starts_at_zero(y.encoding)):
+        if _converts(layer):  # the same real values, stored in another way
+            if layer.inputs[0].name in found:
+                found[y.name] = found[layer.inputs[0].name]
+            continue
+        found |= {z.name: guesses[z.name] for z in layer.outputs if z.name in guesses}
+        # Two files may list parallel branches in different orders, so the wiring overrules the order.
+        if not is_by_name and (twins := alike.get(_wiring(layer, network, found))):
+            twin = _nearest(layer, network, twins, reference, guesses.get(y.name))
+            found |= {z.name: other.name for z, other in zip(layer.outputs, twin.outputs, strict=True)}
+        after = clamped.get(found.get(y.name, ""))  # a clamp that is a layer of its own there may be part of ours
+        if after and after not in guessed and (layer.activation or _starts_at_zero(y.encoding)):
             found[y.name] = after
-    for layer in filter(_converts, network.layers):  # the same real values, stored in another way
-        if layer.inputs[0].name in found:
-            found[layer.outputs[0].name] = found[layer.inputs[0].name]
     return found
+
+
+def _in_order(ours: list[tuple[str, NamedTensor]], theirs: list[tuple[str, NamedTensor]]) -> dict[str, str]:
+    keys = [[(label, y.shape) for label, y in side] for side in (ours, theirs)]
+    runs = difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks()
+    return {ours[i + n][1].name: theirs[j + n][1].name for i, j, length in runs for n in range(length)}
+
+
+def _wiring(layer: Layer, network: Network, renamed: Mapping[str, str]) -> Hashable:
+    """What a layer does, to which computed tensors."""
+    sources = tuple(renamed.get(x.name, x.name) for x in layer.inputs if x.name not in network.constants)
+    return layer.op.label, sources, tuple(y.shape for y in layer.outputs)
+
+
+def _nearest(layer: Layer, network: Network, twins: list[Layer], reference: Network, guess: str | None) -> Layer:
+    """Of layers that are wired alike, as attention's three projections are, the one with our fields and weights."""
+
+    def constants(layer: Layer, network: Network) -> list[Array]:
+        given = (network.constants[x.name] for x in layer.inputs if x.name in network.constants)
+        return [np.asarray(x.decode() if isinstance(x, QTensor) else x, np.float32) for x in given]
+
+    def distance(twin: Layer) -> tuple[bool, float, bool]:
+        pairs = zip(constants(layer, network), constants(twin, reference), strict=False)
+        apart = sum(float(np.sum(abs(x - y))) if x.shape == y.shape else np.inf for x, y in pairs)
+        return twin.op != layer.op, apart, twin.outputs[0].name != guess
+
+    return twins[0] if len(twins) == 1 else min(twins, key=distance)
 
 
 def _clamped(network: Network) -> dict[str, str]:
